@@ -1,0 +1,57 @@
+"""Distributed dense linear algebra that moves the least data possible."""
+
+from numpy.linalg import LinAlgError
+from scipy.linalg import LinAlgWarning
+
+from commla.comm.context import abort_on_uncaught_exceptions
+from commla.comm.settings import options
+from commla.comm.traffic import Traffic, traffic
+from commla.creation import eye, from_function, from_local, random, scatter, zeros
+from commla.io import load, save
+from commla.layout.constructors import block_cyclic, blocked
+from commla.layout.layout import Layout
+from commla.linalg.factors import CholeskyFactor, LUFactor, cho_factor, cholesky, lu_factor, slogdet
+from commla.linalg.norms import norm
+from commla.linalg.products import matmul, redistribute, transform
+from commla.linalg.solves import cho_solve, lu_solve, solve_triangular
+from commla.linalg.systems import inv, solve
+from commla.matrix import DistMatrix
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "CholeskyFactor",
+    "DistMatrix",
+    "LUFactor",
+    "Layout",
+    "LinAlgError",
+    "LinAlgWarning",
+    "Traffic",
+    "block_cyclic",
+    "blocked",
+    "cho_factor",
+    "cho_solve",
+    "cholesky",
+    "eye",
+    "from_function",
+    "from_local",
+    "inv",
+    "load",
+    "lu_factor",
+    "lu_solve",
+    "matmul",
+    "norm",
+    "options",
+    "random",
+    "redistribute",
+    "save",
+    "scatter",
+    "slogdet",
+    "solve",
+    "solve_triangular",
+    "traffic",
+    "transform",
+    "zeros",
+]
+
+abort_on_uncaught_exceptions()

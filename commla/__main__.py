@@ -1,0 +1,3 @@
+from commla.cli import main
+
+main()

@@ -1,0 +1,1 @@
+"""Distributed algorithms, which reach memory through a backend and ranks through transfers."""

@@ -1,0 +1,73 @@
+"""2.5D Cholesky factorization, right-looking, with a look-ahead of one panel."""
+
+from functools import partial
+
+import numpy as np
+
+from commla.algorithms.update import Work, product_pieces
+from commla.algorithms.working_copy import prepare
+from commla.comm.shards import Shards
+from commla.comm.tasks import finish, overlap
+from commla.comm.transfer import Move, fetch, transfer
+from commla.layout.grid import GridShape
+from commla.layout.layout import whole
+from commla.plan.factor import FactorPlan, diagonal_block
+from commla.plan.staircase import lower_patches
+
+
+def cholesky(
+    A: Shards, out: Shards | None, overwrite: bool, grid: GridShape | None, reserved: int = 0
+) -> tuple[Shards, int]:
+    """A = L L^H from A's lower triangle. Returns L, in a lower triangle, and LAPACK's `info`."""
+    plan, work, factor = prepare("cholesky", A, out, overwrite, grid, reserved)
+    if work is not A:
+        finish(transfer(*(Move(A[k.start :, k], work[k.start :, k]) for k in plan.panels())))
+    failures = _factor(work, factor, plan)
+    n = A.shape[0]
+    first = A.context.combine(np.array([min(failures, default=n + 1)]), "min")
+    return factor, int(first[0]) % (n + 1)
+
+
+def _factor(A: Shards, factor: Shards, plan: FactorPlan) -> list[int]:
+    """Returns the leading minors that this rank found not to be positive definite."""
+    failures = []
+
+    async def factor_panel(step: int, k: slice) -> tuple[Shards, Shards]:
+        """L21 and L21^H, at the ranks that update with them."""
+        width, below = k.stop - k.start, slice(k.stop, None)
+        A11, A21 = A[k, k], A[below, k]
+        solvers = plan.column_solvers(A21.layout, step)
+        L11, L21 = await fetch((A11, whole(A11.shape, (plan.leader(step),))), (A21, solvers))
+        # A11 = L11 L11^H
+        if L11.cells and (info := A.backend.cholesky(L11.local)):
+            failures.append(k.start + info)
+        # L21 = A21 L11^-H
+        (T,) = await fetch((L11, diagonal_block(solvers, width)))
+        if T.cells:
+            A.backend.solve_triangular(T.local, L21.local.T, lower=True, conj=True)
+        left, right = plan.left(A21.layout), plan.right(A[below, below].layout.cols, width)
+        (L,) = await fetch((L21, left), also=[Move(L11, factor[k, k])], background=True)
+        (LH,) = await fetch((L.H, right), also=[Move(L, factor[below, k])], background=True)
+        return L, LH
+
+    def update(C: Shards, L: Shards, LH: Shards) -> Work:
+        """C -= L L^H, on and below the diagonal."""
+        for cell, c in C.cells.items():
+            for rows, cols, diagonal in lower_patches(C.layout, cell, plan.block):
+                a, b = L.local[rows], LH.local[:, cols]
+                if diagonal:
+                    yield partial(A.backend.subtract_gram, a, c[rows, cols])
+                else:
+                    yield from product_pieces(A.backend, a, b, c[rows, cols], conj_b=LH.conj)
+
+    for step, k in enumerate(plan.panels()):
+        if step == 0:
+            L, LH = finish(factor_panel(step, k))
+            continue
+        # The last panel updates this one first, and the rest while this one is factored.
+        A22, width = A[k.start :, k.start :], k.stop - k.start
+        for piece in update(A22[:, :width], L, LH[:, :width]):
+            piece()
+        rest = update(A22[width:, width:], L[width:], LH[:, width:])
+        L, LH = overlap(factor_panel(step, k), rest)
+    return failures

@@ -1,0 +1,90 @@
+"""2.5D LU factorization with tournament pivoting, right-looking, with a look-ahead of one panel."""
+
+from commla.algorithms import pivoting
+from commla.algorithms.row_mask import RowMask
+from commla.algorithms.update import Work, product_pieces
+from commla.algorithms.working_copy import prepare
+from commla.comm.shards import Shards
+from commla.comm.tasks import finish, overlap
+from commla.comm.transfer import Move, fetch, transfer
+from commla.layout.axis import Axis, Indices
+from commla.layout.grid import GridShape
+from commla.plan.factor import FactorPlan, diagonal_block
+
+
+def lu(
+    A: Shards, out: Shards | None, overwrite: bool, grid: GridShape | None, reserved: int = 0
+) -> tuple[Shards, Indices, int]:
+    """P A = L U. Returns L and U in one matrix, and LAPACK's zero-based swaps and `info`."""
+    plan, work, factors = prepare("lu", A, out, overwrite, grid, reserved)
+    if work is not A:
+        finish(transfer(Move(A, work)))
+    mask = RowMask(plan.work.rows)
+    info = _factor(work, factors, mask, plan)
+    assembled, swaps = mask.assemble(factors, plan.panels())
+    if out is None:
+        return assembled, swaps, info
+    if factors is not out:
+        finish(transfer(Move(assembled, out)))
+    elif assembled.layout != out.layout:
+        # Rows go to their final ranks. A column depends on no other, so a panel's copy suffices.
+        for left in range(0, A.shape[1], plan.block):
+            k = slice(left, left + plan.block)
+            finish(transfer(Move(assembled[:, k].copy(), out[:, k])))
+    return out, swaps, info
+
+
+def _factor(A: Shards, factors: Shards, mask: RowMask, plan: FactorPlan) -> int:
+    """`A` and `factors` shrink to their trailing parts as the steps go. Returns `info`."""
+    backend = A.backend
+
+    async def factor_column(step: int, width: int) -> tuple[pivoting.Pivots, Shards]:
+        """The pivots, and L's block column at the ranks that update with it."""
+        column = A[:, :width]
+        (panel,) = await fetch((column, plan.column_solvers(column.layout, step)))
+        pivots = await pivoting.factor_panel(panel)
+        left, keep = plan.left(column.layout), Move(panel, factors[:, :width])
+        (L,) = await fetch((panel, left), borrow=False, also=[keep], background=True)
+        return pivots, L
+
+    async def solve_row(step: int, L11: Shards, A12: Shards) -> Shards:
+        """U12 = L11^-1 A12, at the ranks that update with it."""
+        width = L11.shape[0]
+        solvers = plan.row_solvers(A12.layout, step)
+        T, U12 = await fetch((L11, diagonal_block(solvers, width)), (A12, solvers))
+        if T.cells:
+            backend.solve_triangular(T.local, U12.local, lower=True, unit=True)
+        (U,) = await fetch((U12, plan.right(A12.layout.cols, width)))
+        await transfer(Move(U, factors[:width]))
+        return U
+
+    def pivoted(M: Shards, rows: Axis, swaps: list[list[int]]) -> Shards:
+        for (part, _), array in M.cells.items():
+            backend.swap_rows(array, swaps[part])
+        return M.with_rows(rows)
+
+    def update(C: Shards, L: Shards, U: Shards) -> Work:
+        """C -= L U"""
+        if C.cells:
+            yield from product_pieces(backend, L.local, U.local, C.local)
+
+    info = 0
+    widths = [k.stop - k.start for k in plan.panels()]
+    if widths:
+        pivots, L = finish(factor_column(0, widths[0]))
+    for step, width in enumerate(widths):
+        if pivots.info and not info:
+            info = step * plan.block + pivots.info
+        rows, swaps = mask.retire(pivots.rows)
+        A, L = pivoted(A[:, width:], rows, swaps), pivoted(L, rows, swaps)
+        factors = factors[:, width:].with_rows(rows)
+        U = finish(solve_row(step, L[:width], A[:width]))
+        A, L, factors = A[width:], L[width:], factors[width:]
+        if step + 1 < len(widths):
+            # Update the next panel first, and the rest while that panel is factored.
+            ahead = widths[step + 1]
+            for piece in update(A[:, :ahead], L, U[:, :ahead]):
+                piece()
+            rest = update(A[:, ahead:], L, U[:, ahead:])
+            pivots, L = overlap(factor_column(step + 1, ahead), rest)
+    return info

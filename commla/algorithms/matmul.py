@@ -1,0 +1,94 @@
+"""COSMA's matrix product, with its operands fetched straight from the caller's layouts."""
+
+from itertools import chain, pairwise
+from typing import Any
+
+import numpy as np
+
+from commla.algorithms.planning import allocating, plan_within_limit
+from commla.algorithms.update import Work, product_pieces
+from commla.comm.shards import Shards
+from commla.comm.tasks import finish, overlap
+from commla.comm.transfer import Move, fetch, transfer
+from commla.layout.constructors import default_layout
+from commla.layout.grid import GridShape
+from commla.plan.matmul import MatmulPlan, Product, Round, plan_matmul
+
+Operands = dict[str, Shards]  # a round's tiles of "a" and "b"
+
+
+def matmul(
+    A: Shards,
+    B: Shards,
+    C: Shards | None = None,
+    alpha: complex = 1,
+    beta: complex = 0,
+    *,
+    grid: GridShape | None = None,
+    reserved: int = 0,
+) -> Shards:
+    """C = alpha A B + beta C. Without C, the result takes the layout that is cheapest."""
+    if C is not None and C.conj:
+        A, B, alpha, beta = A.conjugate(), B.conjugate(), alpha.conjugate(), beta.conjugate()
+        return matmul(A, B, C.conjugate(), alpha, beta, grid=grid, reserved=reserved).conjugate()
+    context = A.context
+    dtype = np.result_type(A.dtype, B.dtype, alpha if C is None else C.dtype)
+    if 0 in (*A.shape, *B.shape, alpha):
+        if C is not None:
+            C.scale(beta)
+            return C
+        layout = default_layout((A.shape[0], B.shape[1]), context.size)
+        with allocating(context, layout):
+            return A.new(layout, dtype, zeroed=True)
+
+    converted = [M is not None and (M.conj or M.dtype != dtype) for M in (A, B, C)]
+    job = Product(A.layout, B.layout, None if C is None else C.layout, dtype, tuple(converted))
+    plan = plan_within_limit(context, lambda machine: plan_matmul(job, machine, grid), reserved)
+    if C is None:
+        with allocating(context, plan.result):
+            C, beta = A.new(plan.result, dtype), 0
+    _run_rounds(A, B, C, alpha, beta, plan, dtype)
+    return C
+
+
+def _run_rounds(
+    A: Shards,
+    B: Shards,
+    C: Shards,
+    alpha: complex,
+    beta: complex,
+    plan: MatmulPlan,
+    dtype: np.dtype[Any],
+) -> None:
+    """Each round multiplies local tiles while the next round's are on their way."""
+
+    async def operands(now: Round | None, held: Operands) -> Operands:
+        needed = {"a": (A, now.a), "b": (B, now.b)} if now else {}
+        missing = {
+            x: want for x, want in needed.items() if x not in held or held[x].layout != want[1]
+        }
+        fetched = await fetch(*missing.values(), dtype=dtype, background=bool(held))
+        return held | dict(zip(missing, fetched, strict=True))
+
+    def product(a: Shards, b: Shards, c: Shards, keep: complex) -> Work:
+        if c.cells:
+            yield from product_pieces(
+                c.backend, a.local, b.local, c.local, alpha, keep, a.conj, b.conj
+            )
+
+    if plan.grid.sums.partial:  # every layer adds its term
+        C.scale(beta)
+        beta = 1
+    held: Operands = {}
+    for now, following in pairwise(chain(plan.rounds(), [None])):
+        assert now is not None
+        held = held or finish(operands(now, held))
+        if now.first and plan.direct:
+            tile = C.holding(now.c, {cell: c[now.rows, now.cols] for cell, c in C.cells.items()})
+        elif now.first:
+            tile = C.new(now.c, dtype, row_major=C.row_major)
+        keep = (beta if plan.direct else 0) if now.first else 1
+        held = overlap(operands(following, held), product(held["a"], held["b"], tile, keep))
+        if now.last and not plan.direct:
+            finish(transfer(Move(tile, C, beta=beta)))
+            del tile  # before the next is allocated

@@ -1,0 +1,88 @@
+"""The checked operations behind DistMatrix's operators."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from commla.algorithms import elementwise
+from commla.algorithms.gather import gather
+from commla.algorithms.matmul import matmul
+from commla.checks import Call, shards_of, supported_dtype
+from commla.comm.shards import Shards
+
+
+def product(
+    a: object,
+    b: object,
+    out: object = None,
+    alpha: complex = 1,
+    beta: complex = 0,
+    grid: Sequence[int] | None = None,
+) -> Shards | NDArray[Any]:
+    """`alpha a b + beta out`. A product with a shared array comes back as one."""
+    with Call("matmul", a, b, out) as call:
+        if not (shards_of(a) or shards_of(b)):
+            call.matrix("A", a)
+        A, B = call.operand("A", a, row_vector=True), call.operand("B", b)
+        if A.shape[1] != B.shape[0]:
+            raise ValueError(f"matmul: shapes {A.shape} and {B.shape} do not align")
+        alpha, beta, sides = call.scalar("alpha", alpha), call.scalar("beta", beta), call.grid(grid)
+        C = None
+        if out is not None:
+            dtype = np.result_type(A.dtype, B.dtype, alpha, beta)
+            C = call.output(out, (A.shape[0], B.shape[1]), dtype)
+            A, B = call.apart(A, C), call.apart(B, C)
+        elif beta != 0:
+            raise ValueError("beta scales out, but no out was given")
+    C = matmul(A, B, C, alpha, beta, grid=sides, reserved=call.reserved_bytes)
+    if out is not None or (shards_of(a) and shards_of(b)):
+        return C
+    return as_given(C, b if shards_of(a) else a)
+
+
+def as_given(result: Shards, shared: Any) -> NDArray[Any]:
+    """A result as a host array on every rank; a vector if the shared operand was one."""
+    array = np.asarray(gather(result))
+    return array.ravel() if np.ndim(shared) == 1 else array
+
+
+def apply_ufunc(ufunc: np.ufunc, inputs: Sequence[object], out: object = None) -> Shards:
+    """An elementwise function of matrices of one shape, scalars, and shared arrays that broadcast."""
+    with Call(ufunc.__name__, *inputs, out) as call:
+        like = next(filter(None, map(shards_of, (*inputs, out))))
+        operands = [_broadcast(call, f"operand {i + 1}", x, like) for i, x in enumerate(inputs)]
+        samples = [np.ones(1, x.dtype) if isinstance(x, Shards) else x for x in operands]
+        with np.errstate(all="ignore"):
+            dtype = np.asarray(ufunc(*samples)).dtype
+        if dtype != supported_dtype(dtype):
+            raise TypeError(f"{ufunc.__name__} gives {dtype}, which a DistMatrix cannot hold")
+        if out is None:
+            result = like.new(dtype=dtype, row_major=like.row_major)
+        else:
+            result = call.output(out, like.shape, dtype)
+            operands = [
+                call.apart(x, result, may_coincide=True) if isinstance(x, Shards) else x
+                for x in operands
+            ]
+    elementwise.apply(ufunc, operands, result, call.reserved_bytes)
+    return result
+
+
+def _broadcast(call: Call, name: str, value: Any, like: Shards) -> Any:
+    if shards_of(value):
+        M = call.matrix(name, value)
+        if M.shape != like.shape:
+            raise ValueError(f"operands have different shapes: {like.shape} and {M.shape}")
+        return M
+    if np.ndim(value) == 0:
+        number = call.scalar(name, value)
+        # NumPy's own scalars take part in promotion, and Python's do not.
+        typed = isinstance(value, np.generic | np.ndarray)
+        call.facts[f"the type of {name}"] = typed and value.dtype
+        return supported_dtype(value.dtype).type(number) if typed else number
+    array = call.shared_array(name, value)
+    if np.broadcast_shapes(array.shape, like.shape) != like.shape:
+        raise ValueError(f"an array of shape {array.shape} does not broadcast to {like.shape}")
+    return call.replicated(np.broadcast_to(array, like.shape))

@@ -1,0 +1,81 @@
+"""Copies between selected rows and columns of host arrays."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import as_strided
+from numpy.typing import NDArray
+
+from commla.layout.strand import Lattice, Selection
+
+STRIP_ENTRIES = 1 << 15  # small enough for a few temporaries to stay in cache
+
+Region = tuple[NDArray[Any], Any]
+"""A view, and the index arrays that remain to be applied to it; None if it is all there."""
+
+
+def region(array: NDArray[Any], rows: Selection, cols: Selection) -> Region:
+    """`array[rows, cols]`, with two dimensions for each lattice."""
+    if isinstance(rows, slice) and isinstance(cols, slice):
+        return array[rows, cols], None
+    if isinstance(rows, np.ndarray) and isinstance(cols, np.ndarray):
+        return array, (rows[:, None], cols)
+    view = _narrowed(_narrowed(array, 1, cols), 0, rows)
+    if isinstance(rows, np.ndarray):
+        return view, (rows,)
+    return view, (..., cols) if isinstance(cols, np.ndarray) else None
+
+
+def _narrowed(array: NDArray[Any], dim: int, selection: Selection) -> NDArray[Any]:
+    before = (slice(None),) * dim
+    if isinstance(selection, slice):
+        return array[(*before, selection)]
+    if isinstance(selection, Lattice):
+        start, step, runs, length = selection
+        shape, strides = list(array.shape), list(array.strides)
+        shape[dim : dim + 1] = runs, length
+        strides.insert(dim, step * strides[dim])
+        return as_strided(array[(*before, slice(start, None))], shape, strides)
+    return array
+
+
+def combine(source: Region, target: Region, alpha: complex, beta: complex, conj: bool) -> None:
+    """target = alpha source + beta target, where a target with beta = 0 is never read."""
+    (values, source_key), (into, target_key) = source, target
+    if source_key is not None:
+        values = values[source_key]
+    if conj:
+        values = values.conj()
+    if target_key is None:
+        _axpby(values, into, alpha, beta)
+    elif alpha == 1 and beta == 0:
+        into[target_key] = values
+    else:
+        updated = into[target_key]
+        _axpby(values, updated, alpha, beta)
+        into[target_key] = updated
+
+
+def _axpby(x: NDArray[Any], y: NDArray[Any], alpha: complex, beta: complex) -> None:
+    if beta == 0 and alpha == 1:
+        y[...] = x
+    elif beta == 0:
+        np.multiply(x, alpha, out=y, dtype=np.result_type(x, y))
+    else:
+        if beta != 1:
+            y *= beta
+        y += x if alpha == 1 else np.multiply(x, alpha, dtype=np.result_type(x, y))
+
+
+def strips(array: NDArray[Any]) -> Iterator[tuple[slice, slice]]:
+    """Cut an array into small pieces, in the order of memory."""
+    if array.strides[0] > array.strides[1]:
+        yield from ((rows, cols) for cols, rows in strips(array.T))
+        return
+    m, n = array.shape
+    height = max(1, min(m, STRIP_ENTRIES))
+    width = STRIP_ENTRIES // height
+    for left in range(0, n, width):
+        for top in range(0, m, height):
+            yield slice(top, top + height), slice(left, left + width)

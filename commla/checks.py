@@ -1,0 +1,201 @@
+"""Checking a public call's arguments, on all ranks together."""
+
+from __future__ import annotations
+
+import operator
+import zlib
+from collections.abc import Sequence
+from numbers import Number
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from commla.algorithms.planning import require_room
+from commla.backend import HOST, Backend, backend_for
+from commla.comm.agreement import Agreement
+from commla.comm.context import Comm, Context
+from commla.comm.shards import Shards, allocate
+from commla.comm.tasks import finish
+from commla.comm.transfer import Move, transfer
+from commla.layout.constructors import default_layout, integers
+from commla.layout.grid import GridShape
+from commla.layout.layout import Layout, whole
+
+
+def supported_dtype(dtype: DTypeLike) -> np.dtype[Any]:
+    """The dtype in which commla holds values of `dtype`."""
+    dtype = np.dtype(dtype)
+    if dtype.char in "fdFD":
+        return np.dtype(dtype.char)
+    if dtype.char == "e":
+        return np.dtype(np.float32)
+    if dtype.kind in "biu":
+        return np.dtype(np.float64)
+    raise TypeError(f"dtype must be float32, float64, complex64 or complex128, got {dtype}")
+
+
+def require_castable(source: DTypeLike, target: DTypeLike) -> None:
+    if np.dtype(source).kind == "c" and np.dtype(target).kind != "c":
+        raise TypeError(f"cannot store {np.dtype(source)} values as {np.dtype(target)}")
+
+
+def shards_of(value: object) -> Shards | None:
+    shards = getattr(value, "shards", None)
+    return shards if isinstance(shards, Shards) else None
+
+
+class Call(Agreement):
+    """Each method checks one argument, and notes what all ranks must agree on."""
+
+    def __init__(self, name: str, *arguments: object, comm: Comm | None = None) -> None:
+        first = next(filter(None, map(shards_of, arguments)), None)
+        super().__init__(first.context if first else Context.of(comm), name)
+        self.backend: Backend = first.backend if first else HOST
+
+    def __enter__(self) -> Call:
+        super().__enter__()
+        return self
+
+    def matrix(self, name: str, value: object) -> Shards:
+        M = shards_of(value)
+        if M is None:
+            raise TypeError(
+                f"{name} must be a DistMatrix, got {type(value).__name__}; "
+                "commla.scatter makes one from an array"
+            )
+        if M.context is not self.context:
+            raise ValueError(f"{name} is on another communicator than the first matrix")
+        self.facts[name] = M
+        return M
+
+    def square(self, name: str, value: object) -> Shards:
+        M = self.matrix(name, value)
+        if M.shape[0] != M.shape[1]:
+            raise ValueError(f"expected square matrix, but {name} has shape {M.shape}")
+        return M
+
+    def shared_array(self, name: str, value: object) -> NDArray[Any]:
+        """A host array that every rank holds."""
+        array = np.asarray(value)
+        array = np.asarray(array, supported_dtype(array.dtype), order="C")
+        if array.ndim not in (1, 2):
+            raise ValueError(f"{name} must be a vector or a matrix, got shape {array.shape}")
+        checksum = zlib.crc32(array.data) if self.context.size > 1 and array.size else 0
+        self.facts[name] = f"a {array.dtype} array of shape {array.shape} and checksum {checksum}"
+        return array
+
+    def replicated(self, array: NDArray[Any]) -> Shards:
+        """A two-dimensional shared array, as a source that each rank reads from its own copy."""
+        layout = whole((array.shape[0], array.shape[1]), range(self.context.size))
+        cells = {(0, 0): self.backend.from_host(array)}
+        return Shards(self.context, self.backend, layout, array.dtype, cells, row_major=True)
+
+    def operand(self, name: str, value: object, *, row_vector: bool = False) -> Shards:
+        """A DistMatrix, or a shared array dealt out; a vector is a column or a row."""
+        if shards_of(value):
+            return self.matrix(name, value)
+        array = self.shared_array(name, value)
+        if array.ndim == 1:
+            array = array[None] if row_vector else array[:, None]
+        copies = self.replicated(array)
+        M = copies.new(default_layout(copies.shape, self.context.size))
+        finish(transfer(Move(copies, M)))  # local, since every rank has it all
+        return M
+
+    def output(
+        self, value: object, shape: tuple[int, int], dtype: DTypeLike, name: str = "out"
+    ) -> Shards:
+        M = self.matrix(name, value)
+        if M.shape != shape:
+            raise ValueError(f"{name} must have shape {shape}, got {M.shape}")
+        require_castable(dtype, M.dtype)
+        if not M.is_writable():
+            raise ValueError(f"{name} is read-only")
+        return M
+
+    def scalar(self, name: str, value: Any) -> complex:
+        """As a Python number, which leaves the precision to the matrices."""
+        if isinstance(value, np.ndarray | np.generic) and value.ndim == 0:
+            value = value.item()
+        if not isinstance(value, Number):
+            raise TypeError(f"{name} must be a number, got {value!r}")
+        number: Any = value
+        self.facts[name] = result = (
+            complex(number) if isinstance(number, complex) else float(number)
+        )
+        return result
+
+    def layout(self, value: object, shape: tuple[int, int] | None = None) -> Layout:
+        if not isinstance(value, Layout):
+            raise TypeError(f"layout must come from block_cyclic or blocked, got {value!r}")
+        if shape is not None and value.shape != shape:
+            raise ValueError(f"the layout has shape {value.shape}, and the matrix {shape}")
+        if value.owners.span > self.context.size:
+            raise ValueError(
+                f"the layout names rank {value.owners.span - 1}, "
+                f"but the communicator has {self.context.size} ranks"
+            )
+        self.facts["the layout"] = value
+        return value
+
+    def new_matrix(
+        self,
+        shape: object,
+        layout: Layout | None,
+        dtype: DTypeLike,
+        device: str,
+        *,
+        zeroed: bool = False,
+    ) -> Shards:
+        """Allocate a matrix from a constructor's arguments."""
+        m, n = self.facts["the shape"] = integers("shape", shape, 2, least=0)
+        dtype, backend = supported_dtype(dtype), backend_for(device)
+        self.depends_on(dtype=dtype, device=device)
+        if m * n * dtype.itemsize > self.context.total_memory:
+            raise MemoryError(
+                f"a {dtype} matrix of shape {(m, n)} takes {m * n * dtype.itemsize / 1e9:,.1f} GB, "
+                f"and the ranks have {self.context.total_memory / 1e9:,.1f} GB in all"
+            )
+        layout = default_layout((m, n), self.context.size) if layout is None else layout
+        return allocate(self.context, backend, self.layout(layout, (m, n)), dtype, zeroed=zeroed)
+
+    def grid(self, value: Sequence[int] | None) -> GridShape | None:
+        self.facts["grid"] = None
+        if value is None:
+            return None
+        rows, cols, layers = self.facts["grid"] = integers("grid", value, 3, least=1)
+        if rows * cols * layers > self.context.size:
+            raise ValueError(
+                f"grid {value} needs {rows * cols * layers} ranks, "
+                f"but the communicator has {self.context.size}"
+            )
+        return rows, cols, layers
+
+    def root(self, value: int) -> int:
+        self.facts["root"] = root = operator.index(value)
+        if not 0 <= root < self.context.size:
+            raise ValueError(f"root must be a rank below {self.context.size}, got {root}")
+        return root
+
+    def flags(self, **flags: object) -> None:
+        self.depends_on(**{name: bool(flag) for name, flag in flags.items()})
+
+    def finite(self, *matrices: Shards) -> None:
+        if not all(M.backend.is_finite(array) for M in matrices for array in M.cells.values()):
+            raise ValueError("array must not contain infs or NaNs")
+
+    def apart(self, M: Shards, *outputs: Shards | None, may_coincide: bool = False) -> Shards:
+        """`M`, or a copy of it if writing to the outputs would change it on this rank."""
+        for out in filter(None, outputs):
+            if M.overlaps(out) and not (may_coincide and M.coincides(out)):
+                return self.copy_of(M)
+        return M
+
+    def overwritable(self, M: Shards) -> Shards:
+        return M if M.is_writable() else self.copy_of(M)
+
+    def copy_of(self, M: Shards) -> Shards:
+        self.reserved_bytes += M.nbytes
+        require_room(self.context, self.reserved_bytes)
+        return M.copy()

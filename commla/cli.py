@@ -1,0 +1,51 @@
+"""The `commla` command."""
+
+import argparse
+import shutil
+import subprocess
+from collections import Counter
+
+import commla
+from commla.comm import node
+from commla.comm.context import Context, library_version
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser("commla", description="Distributed dense linear algebra.")
+    parser.add_argument("--version", action="version", version=f"commla {commla.__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    commands.add_parser("info", help=info.__doc__).set_defaults(run=info)
+    parser.parse_args().run()
+
+
+def info() -> None:
+    """Show the MPI library, ranks, nodes, BLAS, threads and GPUs; run it under mpiexec."""
+    context = Context.of(None)
+    if context.rank != 0:
+        return
+    libraries = [
+        f"{pool['internal_api']} {pool['version']} ({pool.get('architecture') or pool['prefix']})"
+        for pool in node.blas_pools().info()
+    ]
+    facts = {
+        "commla": commla.__version__,
+        "MPI": library_version(),
+        "ranks": context.size,
+        "nodes": context.nodes,
+        "BLAS": ", ".join(dict.fromkeys(libraries)) or "not recognized",
+        "threads": f"{context.threads} a rank",
+        "workspace": f"at most {context.memory_limit / 1e9:.3g} GB a rank",
+        "GPUs": _gpus(),
+    }
+    print("\n".join(f"{name:<10} {value}" for name, value in facts.items()))
+
+
+def _gpus() -> str:
+    """What NVIDIA's driver sees on this node."""
+    tool = shutil.which("nvidia-smi")
+    if tool is None:
+        return "none"
+    query = [tool, "--query-gpu=name", "--format=csv,noheader"]
+    found = subprocess.run(query, capture_output=True, text=True, check=False, timeout=30)
+    names = Counter(found.stdout.splitlines() if found.returncode == 0 else [])
+    return ", ".join(f"{count} x {name}" for name, count in names.items()) or "none"

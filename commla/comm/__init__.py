@@ -1,0 +1,1 @@
+"""Everything that reaches other ranks; the only user of mpi4py."""

@@ -1,0 +1,89 @@
+"""Ranks agree before they act, so that trouble on one is an error on all and never a hang."""
+
+from __future__ import annotations
+
+import pickle
+from hashlib import blake2b
+from types import TracebackType
+from typing import Any
+
+import numpy as np
+
+from commla.comm import settings
+from commla.comm.context import Context
+
+
+class Agreement:
+    """A block of local work, at whose end all ranks raise the same error or none does.
+
+        with Agreement(context, "matmul") as call:
+            ...  # checks and allocations, but no communication
+            call.depends_on(A=A, alpha=alpha)
+
+    It costs one small all-reduce when all is well.
+    """
+
+    def __init__(self, context: Context, name: str) -> None:
+        self.context = context
+        self.facts: dict[str, Any] = {"the call": name, "the options": settings.current()}
+        self.reserved_bytes = 0  # workspace that the block took; afterwards, the most on any rank
+
+    def depends_on(self, **facts: Any) -> None:
+        """Values that must be the same on every rank: by their `signature`, or else their repr."""
+        self.facts.update(facts)
+
+    def __enter__(self) -> Agreement:
+        if not self.context.comm:
+            raise ValueError("the matrix's communicator has been freed")
+        return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        if self.context.size == 1 or not (error is None or isinstance(error, Exception)):
+            return
+        text = repr([*map(_signature, self.facts.values())])
+        digest = int.from_bytes(blake2b(text.encode(), digest_size=7).digest())
+        mine = np.array([digest, -digest, error is not None, self.reserved_bytes], np.int64)
+        highest, lowest, failed, self.reserved_bytes = self.context.combine(mine, "max").tolist()
+        if failed:
+            errors = self.context.from_all(None if error is None else _portable(error))
+            rank, first = next((rank, e) for rank, e in enumerate(errors) if e is not None)
+            if rank != self.context.rank:
+                raise first
+        elif highest != -lowest:
+            raise ValueError(self._difference())
+
+    def _difference(self) -> str:
+        mine = {
+            name: (repr(_signature(fact)), _describe(fact)) for name, fact in self.facts.items()
+        }
+        first, *others = self.context.from_all(mine)
+        absent = "", "nothing"
+        return next(
+            f"ranks disagree about {name}: rank 0 has {first.get(name, absent)[1]}, "
+            f"rank {rank} has {theirs.get(name, absent)[1]}"
+            for rank, theirs in enumerate(others, start=1)
+            for name in first | theirs
+            if first.get(name, absent)[0] != theirs.get(name, absent)[0]
+        )
+
+
+def _signature(fact: Any) -> Any:
+    return getattr(fact, "signature", fact)
+
+
+def _describe(fact: Any) -> str:
+    return str(fact) if isinstance(fact, np.dtype) else repr(fact)
+
+
+def _portable(error: BaseException) -> BaseException:
+    """The error itself if other ranks can rebuild it, else its nearest built-in kind."""
+    for kind in type(error).__mro__:
+        try:
+            candidate = error if kind is type(error) else kind(str(error))
+            if str(pickle.loads(pickle.dumps(candidate))) == str(error):
+                return candidate
+        except Exception:
+            continue
+    return RuntimeError(str(error))

@@ -1,0 +1,46 @@
+"""The small buffers that messages pass through, and their share of the memory limit."""
+
+from typing import NamedTuple
+
+from commla.backend import Array, Backend
+
+MAX_CHUNK_BYTES = 512 << 10  # stays in cache between packing and sending
+MIN_CHUNK_BYTES = 4 << 10
+MAX_SLOTS = 32
+TEMPORARIES = 3  # chunks that scaling, conjugating and indexing a box may take
+
+
+class Budget(NamedTuple):
+    """How a rank's memory limit is shared out."""
+
+    chunk_bytes: int  # the size of a buffer, and so of the largest message
+    slots: int  # buffers for each of sending and receiving
+    plan_bytes: int
+    algorithm_bytes: int
+
+    @staticmethod
+    def within(limit: int) -> "Budget":
+        share = limit // 8
+        chunk = max(MIN_CHUNK_BYTES, min(MAX_CHUNK_BYTES, 1 << (share // 16).bit_length() >> 1))
+        slots = max(1, min(MAX_SLOTS, (share // chunk - TEMPORARIES) // 2))
+        return Budget(chunk, slots, share, limit - share - (2 * slots + TEMPORARIES) * chunk)
+
+
+class BufferPool:
+    """Buffers are kept from call to call; the last one returned, still in cache, goes out first."""
+
+    def __init__(self) -> None:
+        self._free: list[Array] = []
+        self._kind: tuple[Backend, int] | None = None
+
+    def take(self, backend: Backend, nbytes: int) -> Array:
+        if self._kind != (backend, nbytes):
+            self._kind = backend, nbytes
+            self.clear()
+        return self._free.pop() if self._free else backend.buffer(nbytes)
+
+    def give_back(self, buffer: Array) -> None:
+        self._free.append(buffer)
+
+    def clear(self) -> None:
+        self._free.clear()

@@ -1,0 +1,173 @@
+"""One rank's cells of a distributed matrix: what transfers and algorithms work on."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from commla.backend import Array, Backend
+from commla.comm.context import Context
+from commla.layout.axis import Axis, Indices
+from commla.layout.layout import Layout
+from commla.layout.owners import Cell
+
+
+@dataclass(slots=True, eq=False, repr=False)
+class Shards:
+    """Transposes, conjugates and slices are views, and nothing here communicates."""
+
+    context: Context
+    backend: Backend
+    layout: Layout
+    dtype: np.dtype[Any]
+    cells: dict[Cell, Array]
+    row_major: bool = False  # the same on all ranks; it sets the order of entries on the wire
+    conj: bool = False  # the matrix is the conjugate of what the arrays hold
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.layout.shape
+
+    @property
+    def local(self) -> Array:
+        """The array of a rank that has exactly one, as on a grid."""
+        (array,) = self.cells.values()
+        return array
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.cells.values())
+
+    @property
+    def signature(self) -> tuple[object, ...]:
+        return (
+            self.layout.signature,
+            self.dtype.char,
+            self.backend.device,
+            self.row_major,
+            self.conj,
+        )
+
+    def holding(self, layout: Layout, cells: dict[Cell, Array]) -> Shards:
+        return Shards(
+            self.context, self.backend, layout, self.dtype, cells, self.row_major, self.conj
+        )
+
+    @property
+    def T(self) -> Shards:
+        view = self.holding(self.layout.T, {(j, i): a.T for (i, j), a in self.cells.items()})
+        view.row_major = not self.row_major
+        return view
+
+    @property
+    def H(self) -> Shards:
+        return self.T.conjugate()
+
+    def conjugate(self) -> Shards:
+        view = self.holding(self.layout, self.cells)
+        view.conj = self.dtype.kind == "c" and not self.conj
+        return view
+
+    def __getitem__(self, key: slice | tuple[slice, slice]) -> Shards:
+        rows, cols = key if isinstance(key, tuple) else (key, slice(None))
+        m, n = self.layout.shape
+        (top, bottom, _), (left, right, _) = rows.indices(m), cols.indices(n)
+        layout, row_slices, col_slices = self.layout.sliced(
+            top, max(top, bottom), left, max(left, right)
+        )
+        cells = {(i, j): a[row_slices[i], col_slices[j]] for (i, j), a in self.cells.items()}
+        return self.holding(layout, cells)
+
+    def with_rows(self, rows: Axis) -> Shards:
+        """The same arrays, with their rows numbered by another axis."""
+        return self.holding(Layout(rows, self.layout.cols, self.layout.owners), self.cells)
+
+    def take_rows(self, order: Indices) -> Shards:
+        """`self[order]`, as the source or the target of a transfer."""
+        return self.with_rows(self.layout.rows.take(order))
+
+    def blocks(self) -> Iterator[tuple[Indices, Indices, Array]]:
+        """Each local array that isn't empty, after its global rows and columns."""
+        for (i, j), array in self.cells.items():
+            if array.size:
+                yield self.layout.rows.indices(i), self.layout.cols.indices(j), array
+
+    def diagonal_entries(self) -> Iterator[tuple[Array, Indices, Indices, Indices]]:
+        """Each local array, where the diagonal crosses it, and those entries' global indices."""
+        for rows, cols, array in self.blocks():
+            positions, i, j = np.intersect1d(rows, cols, assume_unique=True, return_indices=True)
+            yield array, i, j, positions
+
+    def new(
+        self,
+        layout: Layout | None = None,
+        dtype: np.dtype[Any] | None = None,
+        *,
+        row_major: bool = False,
+        zeroed: bool = False,
+        padded: bool = False,
+    ) -> Shards:
+        """Another matrix on the same ranks and device."""
+        return allocate(
+            self.context,
+            self.backend,
+            layout or self.layout,
+            self.dtype if dtype is None else dtype,
+            row_major=row_major,
+            zeroed=zeroed,
+            padded=padded,
+        )
+
+    def copy(self) -> Shards:
+        """The same arrays in new memory."""
+        cells = self.new(row_major=self.row_major).cells
+        for cell, array in cells.items():
+            array[...] = self.cells[cell]
+        return self.holding(self.layout, cells)
+
+    def scale(self, factor: complex) -> None:
+        for array in self.cells.values():
+            self.backend.scale(array, factor.conjugate() if self.conj else factor)
+
+    def overlaps(self, other: Shards) -> bool:
+        """Whether the two share memory on this rank."""
+        return any(
+            self.backend.overlap(mine, theirs)
+            for mine in self.cells.values()
+            for theirs in other.cells.values()
+        )
+
+    def coincides(self, other: Shards) -> bool:
+        """Whether each entry of one is, on this rank, the same entry of the other."""
+        return self.signature == other.signature and all(
+            self.backend.same(array, other.cells[cell]) for cell, array in self.cells.items()
+        )
+
+    def is_writable(self) -> bool:
+        return all(map(self.backend.is_writable, self.cells.values()))
+
+    def __repr__(self) -> str:
+        views = "row-major " * self.row_major + "conjugated " * self.conj
+        return f"a {views}{self.dtype} matrix of shape {self.shape} in {self.layout}"
+
+
+def allocate(
+    context: Context,
+    backend: Backend,
+    layout: Layout,
+    dtype: np.dtype[Any],
+    *,
+    row_major: bool = False,
+    zeroed: bool = False,
+    padded: bool = False,
+) -> Shards:
+    cells = {
+        cell: backend.allocate(
+            layout.cell_shape(cell), dtype, row_major=row_major, zeroed=zeroed, padded=padded
+        )
+        for cell in layout.owners.cells(context.rank)
+    }
+    return Shards(context, backend, layout, dtype, cells, row_major)

@@ -1,0 +1,34 @@
+"""Counting the matrix data that this rank hands to others."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+
+@dataclass
+class Traffic:
+    bytes: int = 0
+    off_node_bytes: int = 0
+    messages: int = 0
+
+
+_counters: ContextVar[tuple[Traffic, ...]] = ContextVar("commla_traffic", default=())
+
+
+@contextmanager
+def traffic() -> Iterator[Traffic]:
+    """Count the matrix data that this rank sends inside a `with` block. Blocks may nest."""
+    counter = Traffic()
+    token = _counters.set((*_counters.get(), counter))
+    try:
+        yield counter
+    finally:
+        _counters.reset(token)
+
+
+def record(nbytes: int, *, off_node: bool) -> None:
+    for counter in _counters.get():
+        counter.bytes += nbytes
+        counter.off_node_bytes += nbytes * off_node
+        counter.messages += 1

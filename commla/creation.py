@@ -1,0 +1,220 @@
+"""Constructors. Each takes a `layout` (block-cyclic by default), a `device` and a `comm`."""
+
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from commla.algorithms import gather
+from commla.backend import HOST, backend_for
+from commla.backend.blas import is_column_major
+from commla.checks import Call, require_castable, supported_dtype
+from commla.comm.context import Comm
+from commla.comm.shards import Shards
+from commla.layout.axis import Indices
+from commla.layout.constructors import integers
+from commla.layout.layout import Layout
+from commla.matrix import DistMatrix
+
+Entries = Callable[[Indices, Indices], ArrayLike]
+
+TILE_ENTRIES = 1 << 15  # of one call of a function of the indices, whose temporaries stay in cache
+TILE_COLUMNS = 128
+_GOLDEN = np.uint64(0x9E3779B97F4A7C15)
+
+
+def zeros(
+    shape: tuple[int, int],
+    *,
+    layout: Layout | None = None,
+    dtype: DTypeLike = np.float64,
+    device: str = "cpu",
+    comm: Comm | None = None,
+) -> DistMatrix:
+    """A matrix of zeros."""
+    with Call("zeros", comm=comm) as call:
+        return DistMatrix(call.new_matrix(shape, layout, dtype, device, zeroed=True))
+
+
+def eye(
+    n: int,
+    m: int | None = None,
+    *,
+    layout: Layout | None = None,
+    dtype: DTypeLike = np.float64,
+    device: str = "cpu",
+    comm: Comm | None = None,
+) -> DistMatrix:
+    """The identity: `n` by `n`, or `n` by `m`."""
+    with Call("eye", comm=comm) as call:
+        A = call.new_matrix((n, n if m is None else m), layout, dtype, device, zeroed=True)
+        for array, i, j, _ in A.diagonal_entries():
+            array[i, j] = 1
+        return DistMatrix(A)
+
+
+def from_function(
+    f: Entries,
+    shape: tuple[int, int],
+    *,
+    layout: Layout | None = None,
+    dtype: DTypeLike | None = None,
+    device: str = "cpu",
+    comm: Comm | None = None,
+) -> DistMatrix:
+    """The matrix of `f(i, j)`, where `i` is a column and `j` a row of global indices.
+
+    Each rank calls `f` on tiles of its own entries, so `f` must not communicate. Without a
+    `dtype`, every rank first calls it on entry (0, 0) to learn one.
+    """
+    with Call("from_function", comm=comm) as call:
+        if dtype is None:
+            corner = np.indices(
+                [min(1, side) for side in integers("shape", shape, 2, least=0)], sparse=True
+            )
+            dtype = np.asarray(f(*corner)).dtype
+        A = call.new_matrix(shape, layout, dtype, device)
+        _fill(A, f)
+        return DistMatrix(A)
+
+
+def random(
+    shape: tuple[int, int],
+    *,
+    seed: int = 0,
+    layout: Layout | None = None,
+    dtype: DTypeLike = np.float64,
+    device: str = "cpu",
+    comm: Comm | None = None,
+) -> DistMatrix:
+    """Uniform on [0, 1), in both parts if complex; the same for every layout and rank count."""
+    with Call("random", comm=comm) as call:
+        A = call.new_matrix(shape, layout, dtype, device)
+        call.depends_on(seed=(seed := operator.index(seed)))
+        real_key, imaginary_key = np.random.SeedSequence(seed).generate_state(2, np.uint64)
+        bits = np.finfo(A.dtype).nmant + 1
+
+        def entries(i: Indices, j: Indices) -> NDArray[Any]:
+            real = _uniform(real_key, i, j, bits)
+            return real + 1j * _uniform(imaginary_key, i, j, bits) if A.dtype.kind == "c" else real
+
+        _fill(A, entries)
+        return DistMatrix(A)
+
+
+def scatter(
+    array: ArrayLike | None,
+    *,
+    root: int = 0,
+    layout: Layout | None = None,
+    dtype: DTypeLike | None = None,
+    device: str = "cpu",
+    comm: Comm | None = None,
+) -> DistMatrix:
+    """Deal out the root's array; the other ranks may pass None. A vector becomes a column."""
+    values = description = None
+    with Call("scatter", comm=comm) as call:
+        if call.root(root) == call.context.rank:
+            values = np.asarray(array)
+            if values.ndim not in (1, 2):
+                raise ValueError(
+                    f"the root must pass a matrix or a vector, got shape {values.shape}"
+                )
+            values = values[:, None] if values.ndim == 1 else values
+            values = values.astype(supported_dtype(values.dtype), copy=False)
+            description = values.shape, values.dtype, not is_column_major(values)
+    shape, given, row_major = call.context.from_root(description, root)
+    with Call("scatter", comm=comm) as call:
+        A = call.new_matrix(shape, layout, given if dtype is None else dtype, device)
+        require_castable(given, A.dtype)
+    gather.scatter(values, given, root, row_major, A)
+    return DistMatrix(A)
+
+
+def from_local(
+    local: ArrayLike | Sequence[ArrayLike] | None,
+    layout: Layout,
+    *,
+    dtype: DTypeLike | None = None,
+    device: str = "cpu",
+    comm: Comm | None = None,
+) -> DistMatrix:
+    """Wrap each rank's C- or Fortran-ordered array, padded or not, without a copy.
+
+    A rank with several pieces passes a list, in the order of `layout.pieces(rank)`, and one with
+    none may pass None. Only an array that needs converting is copied: one of integers, of another
+    `dtype`, or with gaps along both dimensions.
+    """
+    with Call("from_local", comm=comm) as call:
+        context, layout = call.context, call.layout(layout)
+        call.depends_on(device=backend_for(device).device)
+        given = _local_arrays(local)
+        filled = [array for array in given if array.size]
+        shapes = [layout.cell_shape(cell) for cell in layout.filled_cells(context.rank)]
+        if [array.shape for array in filled] != shapes:
+            raise ValueError(
+                f"the layout gives rank {context.rank} the shapes {shapes}, "
+                f"but it passed {[array.shape for array in given]}"
+            )
+        # Ranks without entries have a say in the dtype only if no rank has any.
+        kinds = {supported_dtype(array.dtype) for array in (given if 0 in layout.shape else filled)}
+        if dtype is not None:
+            for kind in kinds:
+                require_castable(kind, dtype)
+            kinds = {supported_dtype(dtype)}
+        lean = sum(
+            array.size * (is_column_major(array.T) - is_column_major(array)) for array in filled
+        )
+    all_kinds, leans = zip(*context.from_all((kinds, lean)), strict=True)
+    with Call("from_local", comm=comm):
+        kinds = set().union(*all_kinds) or {np.dtype(np.float64)}
+        if len(kinds) > 1:
+            raise ValueError(
+                f"ranks disagree about the dtype: {' and '.join(sorted(map(str, kinds)))}"
+            )
+        kind = kinds.pop()
+        arrays = dict(zip(layout.filled_cells(context.rank), filled, strict=True))
+        cells = {
+            cell: HOST.adopt(arrays[cell], kind)
+            if cell in arrays
+            else HOST.allocate(layout.cell_shape(cell), kind)
+            for cell in layout.owners.cells(context.rank)
+        }
+        return DistMatrix(Shards(context, HOST, layout, kind, cells, row_major=sum(leans) > 0))
+
+
+def _local_arrays(local: Any) -> list[NDArray[Any]]:
+    if local is None:
+        return []
+    several = isinstance(local, list | tuple) and all(np.ndim(piece) == 2 for piece in local)
+    return [np.asarray(piece) for piece in (local if several else [local])]
+
+
+def _fill(A: Shards, f: Entries) -> None:
+    for rows, cols, array in A.blocks():
+        height = TILE_ENTRIES // min(len(cols), TILE_COLUMNS)
+        width = TILE_ENTRIES // min(len(rows), height)
+        for left in range(0, len(cols), width):
+            for top in range(0, len(rows), height):
+                i, j = slice(top, top + height), slice(left, left + width)
+                values = np.asarray(f(rows[i, None].copy(), cols[None, j].copy()))
+                require_castable(supported_dtype(values.dtype), A.dtype)
+                array[i, j] = A.backend.from_host(values)
+
+
+def _uniform(key: np.uint64, i: Indices, j: Indices, bits: int) -> NDArray[np.float64]:
+    """Output `i` of the SplitMix64 generator whose state is output `j` of the one at `key`."""
+    columns = _split_mix(key + _GOLDEN * j.T.astype(np.uint64))
+    values = _split_mix(columns + _GOLDEN * i.T.astype(np.uint64))
+    values >>= np.uint64(64 - bits)
+    return (values.view(np.int64) * 2.0**-bits).T
+
+
+def _split_mix(x: NDArray[np.uint64]) -> NDArray[np.uint64]:
+    for shift, factor in (30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB):
+        x ^= x >> np.uint64(shift)
+        x *= np.uint64(factor)
+    x ^= x >> np.uint64(31)
+    return x

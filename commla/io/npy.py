@@ -1,0 +1,116 @@
+"""NumPy's `.npy` files, in parallel.
+
+Each rank reads or writes long stretches of the file, and the transfer engine takes them to or
+from the matrix's layout.
+"""
+
+import os
+from collections.abc import Iterator
+from contextlib import ExitStack
+from io import BytesIO
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.lib import format as npy_format
+
+from commla.algorithms.slabs import slab_bytes
+from commla.backend import HOST, Array
+from commla.checks import supported_dtype
+from commla.comm.agreement import Agreement
+from commla.comm.shards import Shards, allocate
+from commla.comm.tasks import finish
+from commla.comm.transfer import Move, transfer
+from commla.io.slabs import file_slabs
+from commla.layout.axis import Axis
+from commla.layout.layout import Layout
+from commla.layout.owners import Owners
+
+
+class Header(NamedTuple):
+    shape: tuple[int, int]
+    dtype: np.dtype[Any]
+    row_major: bool
+    offset: int
+
+
+def read_header(path: Path) -> Header:
+    try:  # mapping the file checks its length, and refuses objects without unpickling them
+        array = npy_format.open_memmap(path, mode="r")
+        supported_dtype(array.dtype)
+    except (ValueError, TypeError, OverflowError) as error:
+        cause = "the file is truncated" if "mmap length" in str(error) else error
+        raise ValueError(f"{path} is not a readable matrix: {cause}") from None
+    if array.ndim not in (1, 2):
+        raise ValueError(f"{path} holds an array of shape {array.shape}, not a matrix or a vector")
+    shape = array.shape[0], array.shape[1] if array.ndim == 2 else 1
+    return Header(shape, array.dtype, not array.flags.f_contiguous, array.offset)
+
+
+def read(path: Path, header: Header, A: Shards) -> None:
+    with ExitStack() as stack:
+        with Agreement(A.context, "load"):
+            file = stack.enter_context(path.open("rb"))
+        for part, slab, stretches in _rounds(A, header):
+            with Agreement(A.context, "load"):
+                for position, stretch in stretches:
+                    raw = np.empty(len(stretch), header.dtype)
+                    file.seek(position)
+                    if file.readinto(raw.view(np.uint8).data) < raw.nbytes:
+                        raise ValueError(f"{path} is not a readable matrix: the file is truncated")
+                    stretch[:] = raw
+            finish(transfer(Move(slab, part)))
+
+
+def write(path: Path, A: Shards) -> None:
+    preamble = BytesIO()
+    description = {"descr": A.dtype.str, "fortran_order": not A.row_major, "shape": A.shape}
+    npy_format.write_array_header_1_0(preamble, description)
+    header = Header(A.shape, A.dtype, A.row_major, preamble.tell())
+    with ExitStack() as stack:
+        with Agreement(A.context, "save"):
+            descriptor = os.open(path, os.O_WRONLY)
+            stack.callback(os.close, descriptor)
+            if A.context.rank == 0:
+                _write_at(descriptor, 0, preamble.getbuffer())
+        for part, slab, stretches in _rounds(A, header):
+            finish(transfer(Move(part, slab)))
+            with Agreement(A.context, "save"):
+                for position, stretch in stretches:
+                    _write_at(descriptor, position, stretch.view(np.uint8).data)
+        with Agreement(A.context, "save"):
+            os.fsync(descriptor)
+
+
+def _write_at(descriptor: int, position: int, data: memoryview) -> None:
+    done = 0
+    while done < len(data):
+        done += os.pwrite(descriptor, data[done:], position + done)
+
+
+def _rounds(A: Shards, header: Header) -> Iterator[tuple[Shards, Shards, list[tuple[int, Array]]]]:
+    """A submatrix, a slab of its shape, and this rank's stretches of the slab by file position."""
+    M = A.T if header.row_major else A
+    ranks = M.context.size
+    # The slab, the last one, and raw entries that may be twice as wide.
+    entries = slab_bytes(M, copies=5) // M.dtype.itemsize
+    for rows, cols in file_slabs(M.shape, entries * ranks):
+        part = M[rows, cols]
+        height, width = part.shape
+        grid = (1, ranks) if width >= 4 * ranks else (ranks, 1)
+        owners = Owners(np.arange(ranks).reshape(grid))
+        slab = allocate(
+            M.context,
+            HOST,
+            Layout(Axis.even(height, grid[0]), Axis.even(width, grid[1]), owners),
+            M.dtype,
+        )
+        stretches = []
+        for i, j, array in slab.blocks():
+            first = (cols.start + int(j[0])) * M.shape[0] + rows.start + int(i[0])
+            columns = [array.T.reshape(-1)] if len(i) == M.shape[0] else array.T
+            stretches += [
+                (header.offset + (first + k * M.shape[0]) * header.dtype.itemsize, column)
+                for k, column in enumerate(columns)
+            ]
+        yield part, slab, stretches

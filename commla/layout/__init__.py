@@ -1,0 +1,1 @@
+"""Where a matrix's entries lie: plain values that know nothing of MPI or devices."""

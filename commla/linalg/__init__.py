@@ -1,0 +1,1 @@
+"""The operations, with SciPy's names and keywords: each checks, agrees and calls an algorithm."""

@@ -1,0 +1,169 @@
+"""Cholesky and LU factorizations, and determinants."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.linalg import LinAlgError, LinAlgWarning
+
+from commla.algorithms import cholesky as cholesky_algorithm
+from commla.algorithms.lu import lu
+from commla.algorithms.reductions import diagonal
+from commla.algorithms.triangle import zero_above
+from commla.checks import Call
+from commla.comm.shards import Shards
+from commla.layout.grid import GridShape
+from commla.matrix import DistMatrix, wrap
+
+
+class SlogdetResult(NamedTuple):
+    sign: Any
+    logabsdet: Any
+
+
+class CholeskyFactor(NamedTuple):
+    """What `cho_factor` returns and `cho_solve` takes. One triangle of `c` holds the factor."""
+
+    c: DistMatrix
+    lower: bool
+
+    def slogdet(self) -> SlogdetResult:
+        """The sign and the logarithm of the factored matrix's determinant."""
+        return _slogdet(_diagonal(self.c).repeat(2))
+
+
+class _LUPair(NamedTuple):
+    lu: DistMatrix
+    piv: NDArray[np.integer[Any]]
+
+
+class LUFactor(_LUPair):
+    """What `lu_factor` returns and `lu_solve` takes. Row `i` was swapped with row `piv[i]`."""
+
+    info = 0
+    """The first zero on U's diagonal, counted from one; zero if there is none."""
+
+    def slogdet(self) -> SlogdetResult:
+        """The sign and the logarithm of the factored matrix's determinant."""
+        values = _diagonal(self.lu)
+        return _slogdet(np.where(self.piv == np.arange(len(values)), values, -values))
+
+
+def cholesky(
+    a: DistMatrix,
+    lower: bool = False,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    *,
+    out: DistMatrix | None = None,
+    grid: tuple[int, int, int] | None = None,
+) -> DistMatrix:
+    """The factor U of `a = U^H U`, or L of `a = L L^H` if `lower`, from that triangle of `a`.
+
+    The factor goes into `out`, which may be `a`, or else stays in the layout it was made in.
+    `grid=(rows, cols, layers)` overrules the planner. Raises LinAlgError if `a` is not positive
+    definite.
+    """
+    factor = cho_factor(a, lower, overwrite_a, check_finite, out=out, grid=grid).c
+    zero_above(factor.shards if lower else factor.shards.T)
+    return factor
+
+
+def cho_factor(
+    a: DistMatrix,
+    lower: bool = False,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    *,
+    out: DistMatrix | None = None,
+    grid: tuple[int, int, int] | None = None,
+) -> CholeskyFactor:
+    """As `cholesky`, for `cho_solve`: the other triangle is not cleared."""
+    with Call("cho_factor", a, out) as call:
+        call.flags(lower=lower)
+        A, target, sides = _checked(call, call.square("a", a), overwrite_a, check_finite, out, grid)
+    if not lower:  # A^T = L L^H makes A = U^H U with U = L^T
+        flipped = A.T
+        A, target = flipped, flipped if target is A else target and target.T
+    L, info = cholesky_algorithm.cholesky(A, target, overwrite_a, sides, call.reserved_bytes)
+    if info:
+        raise LinAlgError(f"{info}-th leading minor of the array is not positive definite")
+    return CholeskyFactor(wrap(L if lower else L.T, out), bool(lower))
+
+
+def lu_factor(
+    a: DistMatrix,
+    overwrite_a: bool = False,
+    check_finite: bool = True,
+    *,
+    out: DistMatrix | None = None,
+    grid: tuple[int, int, int] | None = None,
+) -> LUFactor:
+    """`P a = L U`, of any shape, for `lu_solve`. Warns if `a` is exactly singular.
+
+    The factors go into `out`, which may be `a`, or else stay in the layout they were made in.
+    `grid=(rows, cols, layers)` overrules the planner.
+    """
+    factor = quiet_lu_factor(a, overwrite_a, check_finite, out, grid)
+    if factor.info:
+        message = f"Diagonal number {factor.info} is exactly zero. Singular matrix."
+        warnings.warn(message, LinAlgWarning, stacklevel=2)
+    return factor
+
+
+def quiet_lu_factor(
+    a: DistMatrix,
+    overwrite_a: bool,
+    check_finite: bool,
+    out: DistMatrix | None = None,
+    grid: tuple[int, int, int] | None = None,
+) -> LUFactor:
+    with Call("lu_factor", a, out) as call:
+        A, target, sides = _checked(call, call.matrix("a", a), overwrite_a, check_finite, out, grid)
+    factors, swaps, info = lu(A, target, overwrite_a, sides, call.reserved_bytes)
+    factor = LUFactor(wrap(factors, out), swaps.astype(np.int32))
+    factor.info = info
+    return factor
+
+
+def slogdet(a: DistMatrix) -> SlogdetResult:
+    """The sign and the logarithm of the determinant's magnitude; (0, -inf) if it is zero."""
+    with Call("slogdet", a) as call:
+        call.square("a", a)
+    return quiet_lu_factor(a, overwrite_a=False, check_finite=True).slogdet()
+
+
+def _checked(
+    call: Call,
+    A: Shards,
+    overwrite: bool,
+    check_finite: bool,
+    out: DistMatrix | None,
+    grid: Sequence[int] | None,
+) -> tuple[Shards, Shards | None, GridShape | None]:
+    target = None if out is None else call.output(out, A.shape, A.dtype)
+    call.flags(overwrite_a=overwrite)
+    if check_finite:
+        call.finite(A)
+    if overwrite and target is None:
+        A = call.overwritable(A)
+    return call.apart(A, target, may_coincide=True), target, call.grid(grid)
+
+
+def _diagonal(matrix: DistMatrix) -> NDArray[Any]:
+    with Call("slogdet", matrix) as call:
+        M = call.square("the factor", matrix)
+    return diagonal(M)
+
+
+def _slogdet(factors: NDArray[Any]) -> SlogdetResult:
+    """Of a product of numbers, worked out in double precision."""
+    kind, real_kind = factors.dtype.type, factors.real.dtype.type
+    if not factors.all():
+        return SlogdetResult(kind(0), real_kind(-np.inf))
+    factors = factors.astype(np.result_type(factors, np.float64))
+    with np.errstate(all="ignore"):
+        sign = np.sign(np.prod(np.sign(factors)))
+        return SlogdetResult(kind(sign), real_kind(np.log(abs(factors)).sum()))

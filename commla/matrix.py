@@ -1,0 +1,219 @@
+"""The distributed matrix that users hold."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, NoReturn
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+from commla import arithmetic
+from commla.algorithms.gather import gather
+from commla.backend import Array, backend_for
+from commla.checks import Call, require_castable, supported_dtype
+from commla.comm.context import Comm
+from commla.comm.shards import Shards
+from commla.comm.tasks import finish
+from commla.comm.transfer import Move, transfer
+from commla.layout.axis import Indices
+from commla.layout.layout import Layout
+
+
+class Block(NamedTuple):
+    """`array[i, j]` is the matrix's entry `(rows[i], cols[j])`."""
+
+    rows: Indices
+    cols: Indices
+    array: Array
+
+
+def _operators(ufunc: np.ufunc) -> list[Callable[[DistMatrix, Any], DistMatrix]]:
+    """An operator in its plain, reflected and in-place forms."""
+    return [
+        lambda self, other: ufunc(self, other),
+        lambda self, other: ufunc(other, self),
+        lambda self, other: ufunc(self, other, out=self),
+    ]
+
+
+class DistMatrix:
+    """A matrix whose entries are dealt out to the ranks of a communicator by a layout.
+
+    Made by `zeros`, `random`, `from_function`, `scatter`, `from_local`, `load` and the like.
+    Properties, views and `repr` are local. Everything else is collective: all ranks must call it.
+    """
+
+    __slots__ = ("shards",)
+    ndim = 2
+
+    def __init__(self, shards: Shards) -> None:
+        self.shards = shards
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.shards.shape
+
+    @property
+    def size(self) -> int:
+        return self.shape[0] * self.shape[1]
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.shards.dtype
+
+    @property
+    def layout(self) -> Layout:
+        return self.shards.layout
+
+    @property
+    def device(self) -> str:
+        return self.shards.backend.device
+
+    @property
+    def comm(self) -> Comm:
+        return self.shards.context.user_comm
+
+    @property
+    def local(self) -> Array:
+        """This rank's entries; writing to them changes the matrix. Empty if it owns none."""
+        cell = self.layout.only_cell(self.shards.context.rank)
+        if cell is None:
+            return self.shards.backend.allocate((0, 0), self.dtype)
+        return self._values(self.shards.cells[cell])
+
+    @local.setter
+    def local(self, values: Array) -> None:
+        self.local[...] = values
+
+    @property
+    def rows(self) -> Indices:
+        """The global row of each row of `local`."""
+        cell = self.layout.only_cell(self.shards.context.rank)
+        return np.arange(0) if cell is None else self.layout.rows.indices(cell[0])
+
+    @property
+    def cols(self) -> Indices:
+        """The global column of each column of `local`."""
+        cell = self.layout.only_cell(self.shards.context.rank)
+        return np.arange(0) if cell is None else self.layout.cols.indices(cell[1])
+
+    def blocks(self) -> list[Block]:
+        """`(rows, cols, array)` for each piece that this rank owns."""
+        return [
+            Block(rows, cols, self._values(array)) for rows, cols, array in self.shards.blocks()
+        ]
+
+    def _values(self, array: Array) -> Array:
+        """A conjugated view has no memory of its own to hand out, so it gives a read-only copy."""
+        if self.shards.conj:
+            array = array.conj()
+            array.flags.writeable = False
+        return array
+
+    @property
+    def T(self) -> DistMatrix:
+        return DistMatrix(self.shards.T)
+
+    @property
+    def H(self) -> DistMatrix:
+        return DistMatrix(self.shards.H)
+
+    def conj(self) -> DistMatrix:
+        """The complex conjugate, as a view."""
+        return DistMatrix(self.shards.conjugate())
+
+    def __getitem__(self, key: slice | tuple[slice, slice]) -> DistMatrix:
+        """A submatrix, as a view."""
+        slices = key if isinstance(key, tuple) else (key, slice(None))
+        if len(slices) != 2 or not all(
+            isinstance(s, slice) and s.step in (None, 1) for s in slices
+        ):
+            raise IndexError(f"a DistMatrix takes slices of step 1, like A[2:5, :], got {key!r}")
+        return DistMatrix(self.shards[slices])
+
+    def __setitem__(self, key: slice | tuple[slice, slice], value: Any) -> None:
+        """Assign a matrix in any layout, a scalar, or an array that every rank holds."""
+        arithmetic.apply_ufunc(np.positive, [value], self[key])
+
+    def copy(self) -> DistMatrix:
+        return self.astype(self.dtype)
+
+    def astype(self, dtype: DTypeLike) -> DistMatrix:
+        """A copy in the same layout."""
+        with Call("astype", self) as call:
+            A = call.matrix("the matrix", self)
+            call.depends_on(dtype=(dtype := supported_dtype(dtype)))
+            require_castable(A.dtype, dtype)
+            copy = A.new(dtype=dtype, row_major=A.row_major)
+        finish(transfer(Move(A, copy)))
+        return DistMatrix(copy)
+
+    def to(self, device: str) -> DistMatrix:
+        """The matrix on a device: itself, if it is there already."""
+        with Call("to", self) as call:
+            call.depends_on(device=backend_for(device).device)
+        return self
+
+    def gather(self, root: int | None = None) -> Any:
+        """The whole matrix as a NumPy array: on every rank, or on `root` and None elsewhere."""
+        with Call("gather", self) as call:
+            A = call.matrix("the matrix", self)
+            root = None if root is None else call.root(root)
+        return gather(A, root)
+
+    __add__, __radd__, __iadd__ = _operators(np.add)
+    __sub__, __rsub__, __isub__ = _operators(np.subtract)
+    __mul__, __rmul__, __imul__ = _operators(np.multiply)
+    __truediv__, __rtruediv__, __itruediv__ = _operators(np.divide)
+    __pow__, __rpow__, __ipow__ = _operators(np.power)
+
+    def __neg__(self) -> DistMatrix:
+        return DistMatrix(arithmetic.apply_ufunc(np.negative, [self]))
+
+    def __pos__(self) -> DistMatrix:
+        return self.copy()
+
+    def __abs__(self) -> DistMatrix:
+        return DistMatrix(arithmetic.apply_ufunc(np.absolute, [self]))
+
+    def __matmul__(self, other: Any) -> Any:
+        return wrap(arithmetic.product(self, other))
+
+    def __rmatmul__(self, other: Any) -> Any:
+        return wrap(arithmetic.product(other, self))
+
+    def __imatmul__(self, other: Any) -> DistMatrix:
+        arithmetic.product(self, other, self)
+        return self
+
+    def __array_ufunc__(
+        self,
+        ufunc: np.ufunc,
+        method: str,
+        *inputs: Any,
+        out: tuple[Any, ...] = (None,),
+        **keywords: Any,
+    ) -> Any:
+        if method != "__call__" or keywords or ufunc.nout != 1:
+            return NotImplemented
+        if ufunc is np.matmul:
+            result = arithmetic.product(inputs[0], inputs[1], out[0])
+        elif ufunc.signature is None:
+            result = arithmetic.apply_ufunc(ufunc, inputs, out[0])
+        else:
+            return NotImplemented
+        return wrap(result, out[0])
+
+    def __array__(self, *_: object, **__: object) -> NoReturn:
+        raise TypeError("a DistMatrix is spread over ranks: use gather() for a NumPy array")
+
+    def __repr__(self) -> str:
+        return f"DistMatrix({self.shape}, {self.dtype}, {self.device!r}, {self.layout})"
+
+
+def wrap(result: Shards | NDArray[Any], out: DistMatrix | None = None) -> Any:
+    """A result as its caller gets it: `out` itself, if one was given."""
+    if out is not None:
+        return out
+    return DistMatrix(result) if isinstance(result, Shards) else result

@@ -1,0 +1,1 @@
+"""Pure decisions and their cost. Every rank reaches the same plan without communicating."""

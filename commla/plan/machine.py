@@ -1,0 +1,44 @@
+"""The model of the machine that planners rank their candidates with.
+
+The figures are typical, not measured: a plan must not depend on timing, or results would differ
+from run to run.
+"""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+CORE_FLOPS = 60e9  # of a large float64 GEMM
+COPY_BYTES_PER_SECOND = 10e9
+NODE_BYTES_PER_SECOND = 5e9  # packed, sent and unpacked between two ranks of a node
+NETWORK_BYTES_PER_SECOND = 0.25e9  # one rank's share of its node's link
+MESSAGE_SECONDS = 15e-6  # Python's part included
+
+
+class Machine(NamedTuple):
+    ranks: int
+    nodes: int = 1
+    threads: int = 1
+    memory_limit: int = 1 << 62  # bytes that an algorithm may allocate on each rank
+
+    @property
+    def link_bytes_per_second(self) -> float:
+        return NODE_BYTES_PER_SECOND if self.nodes == 1 else NETWORK_BYTES_PER_SECOND
+
+    def products_per_second(self, dtype: np.dtype[Any]) -> float:
+        """Multiply-adds in a large GEMM. A complex one is four real ones."""
+        real_bytes, cost = (dtype.itemsize // 2, 4) if dtype.kind == "c" else (dtype.itemsize, 1)
+        return CORE_FLOPS * self.threads / 2 * (8 / real_bytes) / cost
+
+
+def gemm_slowdown(m: Any, n: Any, k: Any) -> Any:
+    """An m x n x k GEMM's time over its flops' time: it also packs A and B and passes over C."""
+    return 1 + 16 / m + 16 / n + 6 / k
+
+
+class NoRoomError(Exception):
+    """No plan fits in the memory limit; the smallest takes `needed` bytes."""
+
+    def __init__(self, needed: float) -> None:
+        super().__init__(needed)
+        self.needed = int(needed)
