@@ -49,7 +49,7 @@ def as_given(result: Shards, shared: Any) -> NDArray[Any]:
 
 
 def apply_ufunc(ufunc: np.ufunc, inputs: Sequence[object], out: object = None) -> Shards:
-    """An elementwise function of matrices of one shape, scalars, and shared arrays that broadcast."""
+    """A function of matrices of one shape, of scalars, and of shared arrays that broadcast."""
     with Call(ufunc.__name__, *inputs, out) as call:
         like = next(filter(None, map(shards_of, (*inputs, out))))
         operands = [_broadcast(call, f"operand {i + 1}", x, like) for i, x in enumerate(inputs)]

@@ -204,7 +204,7 @@ def _fill(A: Shards, f: Entries) -> None:
                 array[i, j] = A.backend.from_host(values)
 
 
-def _uniform(key: np.uint64, i: Indices, j: Indices, bits: int) -> NDArray[np.float64]:
+def _uniform(key: np.uint64, i: Indices, j: Indices, bits: int) -> NDArray[Any]:
     """Output `i` of the SplitMix64 generator whose state is output `j` of the one at `key`."""
     columns = _split_mix(key + _GOLDEN * j.T.astype(np.uint64))
     values = _split_mix(columns + _GOLDEN * i.T.astype(np.uint64))

@@ -12,7 +12,8 @@ from commla.comm.tasks import finish, overlap
 from commla.comm.transfer import Move, fetch, transfer
 from commla.layout.constructors import default_layout
 from commla.layout.grid import GridShape
-from commla.plan.matmul import MatmulPlan, Product, Round, plan_matmul
+from commla.plan.matmul import MatmulPlan, Product, Round
+from commla.plan.matmul_search import plan_matmul
 
 Operands = dict[str, Shards]  # a round's tiles of "a" and "b"
 

@@ -78,7 +78,7 @@ class HostBackend:
 
     def overlap(self, a: Array, b: Array) -> bool:
         """Whether two arrays share memory; a case that is too hard to decide counts as yes."""
-        return bool(np.may_share_memory(a, b) and np.may_share_memory(a, b, max_work=10_000))  # type: ignore[call-overload]
+        return bool(np.may_share_memory(a, b) and np.may_share_memory(a, b, max_work=10_000))  # type: ignore[arg-type]
 
     def same(self, a: Array, b: Array) -> bool:
         """Whether two arrays are the same view of the same memory."""

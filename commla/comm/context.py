@@ -50,7 +50,7 @@ class Context:
             raise TypeError(f"comm must be an mpi4py intracommunicator, got {comm!r}")
         if comm == MPI.COMM_NULL:
             raise ValueError("comm is null or has been freed")
-        context: Context | None = comm.Get_attr(_attribute_key())
+        context: Any = comm.Get_attr(_attribute_key())
         if context is None:
             context = Context(comm)
             comm.Set_attr(_attribute_key(), context)

@@ -30,7 +30,7 @@ async def completion(request: MPI.Request) -> None:
 
 
 def wait(requests: list[MPI.Request]) -> None:
-    """Block until a request completes. MPI's own wait spins, which starves ranks on shared cores."""
+    """Block until a request completes. MPI's own wait spins, starving ranks on shared cores."""
     polls = 0
     while MPI.Request.Testsome(requests) == []:
         polls += 1

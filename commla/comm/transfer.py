@@ -68,7 +68,9 @@ async def fetch(
             source.dtype.itemsize,
             source.row_major,
             False,
-            borrow and dtype in (None, source.dtype) and not source.layout.owners.partial,
+            borrow
+            and (dtype is None or dtype == source.dtype)
+            and not source.layout.owners.partial,
         )
         for source, layout in wanted
     ]

@@ -38,7 +38,7 @@ def load(
 
 
 def save(path: str | os.PathLike[str], A: DistMatrix) -> None:
-    """Write a matrix. All ranks write a `.npy` file together. A failure leaves the old file whole."""
+    """Write a matrix. All ranks write a `.npy` file together. A failure keeps the old file."""
     with Call("save", A) as call:
         M = call.matrix("A", A)
         file, kind = _checked(call, path)

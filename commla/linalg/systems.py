@@ -11,7 +11,7 @@ from scipy.linalg import LinAlgError, LinAlgWarning
 from commla.algorithms.condition import inverse_norm
 from commla.algorithms.reductions import hermitian_norm
 from commla.algorithms.triangle import keep_band
-from commla.checks import Call
+from commla.checks import Call, shards_of
 from commla.creation import eye
 from commla.linalg.factors import CholeskyFactor, cho_factor, quiet_lu_factor
 from commla.linalg.norms import matrix_norm
@@ -70,7 +70,7 @@ def solve(
         structure = _structure(call, assume_a)
         call.flags(lower=lower, overwrite_a=overwrite_a, transposed=transposed)
         if overwrite_a:
-            a = DistMatrix(call.apart(A, B, out and out.shards))
+            a = DistMatrix(call.apart(A, B, shards_of(out)))
     if A.dtype != dtype:
         a, overwrite_a = a.astype(dtype), True
     solver = _factored(a, structure, lower, overwrite_a, grid)

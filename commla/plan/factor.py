@@ -121,7 +121,7 @@ def plan_factorization(job: Factorization, machine: Machine, shape: GridShape | 
         ranking = np.lexsort((seconds, np.maximum(workspace, machine.memory_limit)))
         shortlist += ranking[np.broadcast_to(eligible, ranking.shape)[ranking]][:SHORTLIST].tolist()
     plans = [
-        _costed(job, machine, *(int(side[i]) for side in candidates), seconds[i], panel_bytes[i])
+        _costed(job, machine, [int(side[i]) for side in candidates], seconds[i], panel_bytes[i])
         for i in dict.fromkeys(shortlist)
     ]
     best = min(plans, key=lambda p: (max(p.workspace_bytes, machine.memory_limit), p.seconds))
@@ -158,14 +158,12 @@ def _copy_bytes(job: Factorization, pr: Any, pc: Any, layers: Any) -> Any:
 def _costed(
     job: Factorization,
     machine: Machine,
-    pr: int,
-    pc: int,
-    layers: int,
-    block: int,
+    candidate: list[int],
     seconds: float,
     panel_bytes: float,
 ) -> FactorPlan:
     """Place the grid's ranks, and add the way in and out to an estimate."""
+    pr, pc, layers, block = candidate
     rows, cols = Axis.cyclic(job.a.shape[0], block, pr), Axis.cyclic(job.a.shape[1], block, pc)
     callers = [job.a] if job.out is None else [job.a, job.out]
     grid = place(

@@ -25,7 +25,7 @@ def estimate(
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """The seconds, and the bytes of panels that a rank holds at once."""
     pr, pc, layers, block = (side.astype(np.float64) for side in grids)
-    m, n = map(float, shape)
+    m, n = (float(max(1, side)) for side in shape)
     k = min(m, n)
     nb = np.minimum(block, k)
     steps = np.ceil(k / nb)

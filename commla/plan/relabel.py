@@ -1,6 +1,7 @@
 """Relabeling: give each place in a target layout to the rank that holds most of its data."""
 
 from collections.abc import Iterable
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,7 +16,7 @@ from commla.layout.owners import Owners
 
 DENSE_RANKS = 512  # beyond this the table of shared entries is sparse
 
-Table = NDArray[np.float64] | csr_array
+Table: TypeAlias = NDArray[np.float64] | csr_array
 
 
 def meetings(source: Layout, target: Layout) -> int:
@@ -25,7 +26,7 @@ def meetings(source: Layout, target: Layout) -> int:
 
 
 def shared_entries(pairs: Iterable[tuple[Layout, Layout]], ranks: int) -> Table:
-    """`table[t, s]`: the entries that rank `t` of the targets needs from rank `s` of the sources."""
+    """`table[t, s]`: the entries that the targets' rank `t` needs from the sources' rank `s`."""
     terms = []
     for source, target in pairs:
         rows, cols = overlap(source.rows, target.rows), overlap(source.cols, target.cols)

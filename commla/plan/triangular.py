@@ -36,7 +36,7 @@ def solve_block(rhs: Layout, dtype: np.dtype[Any], machine: Machine) -> int:
 
 @memoized()
 def block_row_solvers(rhs: Layout) -> Layout:
-    """A block row with whole columns, spread down the grid while each rank gets a square or more."""
+    """A block row with whole columns, spread down the grid in shares no narrower than tall."""
     (height, width), (pr, pc) = rhs.shape, rhs.grid
     ways = max(1, min(pr, width // (pc * height)))
     ranks = rhs.ranks[(rhs.rows.parts[0] + np.arange(ways)) % pr].T.reshape(1, -1)

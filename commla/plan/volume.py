@@ -1,5 +1,7 @@
 """How many entries each rank holds of a layout, and how many of them a transfer leaves in place."""
 
+from typing import Any
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -7,7 +9,7 @@ from commla.layout.axis import NOBODY, Axis, Indices
 from commla.layout.layout import Layout
 from commla.layout.overlap import overlap
 
-PerRank = NDArray[np.float64]
+PerRank = NDArray[Any]  # of floats, which cannot overflow
 
 
 def held_entries(layout: Layout, ranks: int) -> PerRank:
