@@ -1,0 +1,89 @@
+define HELP
+make demo     multiply, factor, solve and redistribute on several ranks
+make test     run the tests
+make lint     run ruff, mypy and import-linter
+make bench    time each operation beside its peers
+make clean    remove .venv and the caches
+
+Each sets up .venv by itself. Settings, as in `make demo RANKS=6`:
+  RANKS=N        ranks for the demo (default 4) or the benchmarks; for the tests, run only that launch
+  ARGS="..."     arguments for the demo, pytest or the benchmarks
+  MPI=system     use the machine's MPI (the default where mpiexec is on PATH or MPIEXEC is set)
+  MPI=mpich      install PyPI's MPICH into .venv (the default elsewhere)
+  MPIEXEC=srun   the launcher, with any flags; it is given -n N
+  PYTHON=path    the interpreter, 3.11 or later (default python3)
+  VENV=dir       keep the virtual environment elsewhere
+  VENV=          install nothing: use PYTHON's own environment, such as an active conda one
+endef
+
+PYTHON ?= python3
+VENV ?= .venv
+
+ifeq ($(VENV),)
+  PY := $(shell $(PYTHON) -c 'import sys; print(sys.executable)')
+  BIN := $(patsubst %/,%,$(dir $(PY)))
+  MPIEXEC ?= $(or $(wildcard $(BIN)/mpiexec),mpiexec)
+  export PYTHONPATH := $(CURDIR)$(if $(PYTHONPATH),:$(PYTHONPATH))
+else
+  BIN := $(abspath $(VENV))/bin
+  PY := $(BIN)/python
+  SYSTEM_MPIEXEC := $(filter-out $(BIN)/%,$(shell command -v $(or $(firstword $(MPIEXEC)),mpiexec)))
+  MPI ?= $(if $(SYSTEM_MPIEXEC),system,mpich)
+  READY := $(VENV)/.ready-$(MPI)
+  ifeq ($(MPI),mpich)
+    EXTRAS := dev,mpich
+    MPIEXEC ?= $(BIN)/mpiexec
+  else ifeq ($(MPI),system)
+    EXTRAS := dev
+    MPIEXEC ?= mpiexec
+    # Have mpi4py load the library that belongs to this launcher, even if the linker can't see it.
+    LIB := $(if $(filter %/mpiexec %/mpirun,$(SYSTEM_MPIEXEC)),$(dir $(SYSTEM_MPIEXEC))../lib)
+    LIBMPI := $(if $(LIB),$(firstword $(wildcard $(LIB)/libmpi.so.*)))
+    ifneq ($(LIBMPI),)
+      export MPI4PY_LIBMPI ?= $(LIBMPI)
+    endif
+  else
+    $(error MPI must be system or mpich, not "$(MPI)")
+  endif
+endif
+
+export MPIEXEC
+# Let Open MPI 4 and 5 start more ranks than there are cores, and run in a container as root.
+export OMPI_MCA_rmaps_base_oversubscribe ?= 1
+export PRTE_MCA_rmaps_default_mapping_policy ?= :oversubscribe
+export OMPI_ALLOW_RUN_AS_ROOT ?= 1
+export OMPI_ALLOW_RUN_AS_ROOT_CONFIRM ?= 1
+
+.PHONY: help setup demo test lint bench clean
+
+help:
+	@:$(info $(HELP))
+
+setup: $(READY)
+
+demo: setup
+	$(MPIEXEC) -n $(or $(RANKS),4) $(PY) examples/solve.py $(ARGS)
+
+test: setup
+	$(PY) -m tests.launch $(addprefix --ranks=,$(RANKS)) $(ARGS)
+
+lint: setup
+	$(PY) -m ruff check .
+	$(PY) -m ruff format --check .
+	$(PY) -m mypy
+	$(BIN)/lint-imports
+
+bench: setup
+	$(PY) -m benchmarks --mpiexec="$(MPIEXEC)" $(addprefix --ranks=,$(RANKS)) $(ARGS)
+
+clean:
+	rm -rf .venv build *.egg-info .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
+
+ifneq ($(VENV),)
+$(READY): pyproject.toml
+	test -x $(PY) -a -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(if $(wildcard $(filter-out $@,$(VENV)/.ready-mpich)),$(PY) -m pip uninstall --quiet --yes mpich)
+	rm -f $(VENV)/.ready-*
+	$(PY) -m pip install --quiet --disable-pip-version-check --editable '.[$(EXTRAS)]'
+	touch $@
+endif

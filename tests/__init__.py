@@ -1,0 +1,1 @@
+"""commla's tests. `make test` runs them all; see launch.py."""

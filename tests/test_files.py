@@ -1,0 +1,161 @@
+"""load and save."""
+
+import errno
+import gzip
+import resource
+
+import numpy as np
+import pytest
+import scipy.io
+import scipy.sparse
+
+import commla
+
+from .support import (
+    KINDS,
+    RANK,
+    SIZE,
+    WORLD,
+    assert_equal,
+    definite,
+    dense,
+    make_layout,
+    raises_everywhere,
+    spread,
+    with_dtypes,
+)
+
+pytestmark = pytest.mark.mpi
+SHAPE = (37, 29)
+
+
+def write_once(write, *args, **keywords):
+    WORLD.Barrier()
+    if RANK == 0:
+        write(*args, **keywords)
+    WORLD.Barrier()
+
+
+@pytest.mark.parametrize(("kind", "order", "dtype"), with_dtypes(KINDS, "CF"))
+def test_load_npy(folder, kind, order, dtype):
+    a, layout = dense(SHAPE, dtype), make_layout(kind, SHAPE)
+    write_once(np.save, folder / "a.npy", np.array(a, order=order))
+    A = commla.load(folder / "a.npy", layout=layout)
+    assert A.layout == layout
+    assert_equal(A, a)
+
+
+@pytest.mark.parametrize(("kind", "order", "dtype"), with_dtypes(KINDS, "CF"))
+def test_save_npy(folder, kind, order, dtype):
+    a = dense(SHAPE, dtype)
+    A = spread(a, kind, order)
+    commla.save(str(folder / "a.npy"), A)
+    commla.save(folder / "view.npy", A.H[3:, 5:30])
+    assert_equal(np.load(folder / "a.npy"), a)
+    assert_equal(np.load(folder / "view.npy"), a.conj().T[3:, 5:30])
+    assert sorted(path.name for path in folder.iterdir()) == ["a.npy", "view.npy"]
+
+
+@pytest.mark.parametrize("shape", [(0, 0), (0, 4), (1, 1), (900, 700)], ids=str)
+def test_a_loaded_matrix_can_be_changed_and_saved_over_its_file(folder, shape):
+    a, path = dense(shape), folder / "a.npy"
+    commla.save(path, spread(a, "shifted"))
+    A = commla.load(path)
+    A *= 2
+    assert_equal(commla.load(path), a)
+    commla.save(path, A)
+    assert_equal(np.load(path), 2 * a)
+
+
+@pytest.mark.parametrize(
+    ("stored", "loaded"), [(">f8", "f8"), (">c8", "c8"), ("<i4", "f8"), (">i8", "f8"), ("?", "f8")]
+)
+def test_other_stored_types(folder, stored, loaded):
+    a = np.arange(35).reshape(7, 5).astype(stored)
+    write_once(np.save, folder / "a.npy", a)
+    assert_equal(commla.load(folder / "a.npy"), a.astype(loaded))
+    assert_equal(commla.load(folder / "a.npy", dtype=complex), a.astype(complex))
+
+
+def test_a_vector_loads_as_one_column(folder):
+    write_once(np.save, folder / "v.npy", np.arange(9.0))
+    assert_equal(commla.load(folder / "v.npy"), np.arange(9.0)[:, None])
+
+
+@pytest.mark.parametrize("name", ["a.mtx", "a.mtx.gz"])
+def test_matrix_market_round_trip(folder, name, dtype):
+    a = dense((11, 7), dtype)
+    commla.save(folder / name, spread(a, "irregular"))
+    with (gzip.open if name.endswith(".gz") else open)(folder / name, "rb") as file:
+        assert_equal(scipy.io.mmread(file).astype(dtype), a)
+    assert_equal(commla.load(folder / name, dtype=dtype), a)
+    assert [path.name for path in folder.iterdir()] == [name]
+
+
+@pytest.mark.parametrize(
+    ("symmetry", "a"),
+    [
+        ("general", np.triu(dense((13, 9)))),
+        ("symmetric", definite(13)),
+        ("hermitian", definite(13, complex)),
+        ("skew-symmetric", dense((13, 13)) - dense((13, 13)).T),
+        ("general", np.arange(20).reshape(4, 5)),
+    ],
+)
+def test_sparse_matrix_market(folder, symmetry, a):
+    write_once(scipy.io.mmwrite, folder / "a.mtx", scipy.sparse.coo_array(a), symmetry=symmetry)
+    assert_equal(commla.load(folder / "a.mtx", layout=make_layout("irregular", a.shape)), a + 0.0)
+
+
+def test_repeated_matrix_market_entries_add_up(folder):
+    text = "%%MatrixMarket matrix coordinate real general\n2 2 3\n1 1 1\n2 1 5\n1 1 2\n"
+    write_once((folder / "a.mtx").write_text, text)
+    assert_equal(commla.load(folder / "a.mtx"), np.array([[3.0, 0], [5, 0]]))
+
+
+def truncated(path):
+    np.save(path, dense(SHAPE))
+    path.write_bytes(path.read_bytes()[:-8])
+
+
+BAD_FILES = {
+    "truncated.npy": truncated,
+    "objects.npy": lambda path: np.save(path, np.array([[None, 1]])),
+    "cube.npy": lambda path: np.save(path, np.ones((2, 2, 2))),
+    "text.npy": lambda path: path.write_text("1 2\n3 4\n"),
+    "text.mtx": lambda path: path.write_text("1 2\n3 4\n"),
+    "unknown.xyz": lambda path: path.write_text("1 2\n3 4\n"),
+}
+
+
+@pytest.mark.parametrize("name", BAD_FILES)
+def test_a_bad_file(folder, name):
+    write_once(BAD_FILES[name], folder / name)
+    with raises_everywhere(ValueError):
+        commla.load(folder / name)
+
+
+@pytest.mark.parametrize("name", ["a.npy", "a.mtx"])
+def test_a_missing_file_or_folder(folder, name):
+    with raises_everywhere(FileNotFoundError, name):
+        commla.load(folder / name)
+    with raises_everywhere(FileNotFoundError):
+        commla.save(folder / "missing" / name, commla.eye(3))
+
+
+@pytest.mark.parametrize(
+    ("name", "limited"), [("a.npy", [SIZE - 1]), ("a.mtx", range(SIZE)), ("a.mtx.gz", range(SIZE))]
+)
+def test_a_failed_save_leaves_the_old_file_whole(folder, name, limited):
+    path, A = folder / name, spread(dense((100, 100)), "rows")
+    commla.save(path, commla.eye(3))
+    old, limits = path.read_bytes(), resource.getrlimit(resource.RLIMIT_FSIZE)
+    with raises_everywhere(OSError, f"Errno {errno.EFBIG}"):
+        try:
+            if RANK in limited:
+                resource.setrlimit(resource.RLIMIT_FSIZE, (20_000, limits[1]))
+            commla.save(path, A)
+        finally:
+            resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert path.read_bytes() == old
+    assert list(folder.iterdir()) == [path]

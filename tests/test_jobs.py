@@ -1,0 +1,95 @@
+"""Whole jobs, each under its own mpiexec: the command line, the demo, and how a job ends."""
+
+import re
+import subprocess
+import sys
+import textwrap
+
+import numpy as np
+import pytest
+
+from .launch import ROOT, mpiexec, run
+
+
+def python(*args, ranks=2, **env):
+    command = [*(mpiexec(ranks) if ranks else []), sys.executable, *map(str, args)]
+    return run(command, 120, env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+
+def test_info_prints_once():
+    job = python("-m", "commla", "info", ranks=3)
+    assert job.returncode == 0, job.stderr
+    for topic in ("MPI", "ranks", "nodes", "BLAS", "threads", "GPUs"):
+        assert len(re.findall(rf"(?m)^{topic}\b", job.stdout)) == 1
+    assert re.search(r"(?m)^ranks\W+3\b", job.stdout)
+
+
+def test_the_demo():
+    job = python("examples/solve.py", "--size", 150, ranks=3)
+    assert job.returncode == 0, job.stderr
+    rows = [line.rsplit(maxsplit=3) for line in job.stdout.splitlines()[3:]]
+    moved = {name: float(megabytes) for name, _, _, megabytes in rows}
+    assert list(moved)[:3] == ["multiply", "Cholesky solve", "LU solve"]
+    assert moved["redistribute"] > moved["redistribute, relabeled"] == 0
+
+
+def test_the_demo_fails_on_a_singular_file(tmp_path):
+    np.save(tmp_path / "ones.npy", np.ones((20, 20)))
+    job = python("examples/solve.py", tmp_path / "ones.npy")
+    assert job.returncode != 0
+    assert "Singular matrix" in job.stderr
+
+
+def test_an_uncaught_exception_on_one_rank_ends_the_job():
+    script = """
+        import commla
+        A = commla.eye(9)
+        if A.comm.rank == 1:
+            raise KeyError("only here")
+        commla.norm(A)
+    """
+    job = python("-c", textwrap.dedent(script))
+    assert job.returncode != 0
+    assert "KeyError: 'only here'" in job.stderr
+
+
+def test_options_come_from_the_environment_unless_overruled():
+    script = """
+        import commla
+        A = commla.random((200, 200), layout=commla.block_cyclic((200, 200), 8, (1, 2)))
+        with commla.options(memory_limit="64MB"), commla.traffic() as sent:
+            A @ A
+        assert sent.off_node_bytes == sent.bytes > 0
+        try:
+            A @ A
+        except MemoryError:
+            print("refused")
+    """
+    job = python("-c", textwrap.dedent(script), COMMLA_MEMORY_LIMIT="16", COMMLA_RANKS_PER_NODE="1")
+    assert (job.returncode, job.stdout.count("refused")) == (0, 2), job.stderr
+
+
+def test_a_failing_rank_ends_the_test_run(tmp_path):
+    test = """
+        import pytest
+        from mpi4py import MPI
+
+        @pytest.mark.mpi
+        def test_rank():
+            assert MPI.COMM_WORLD.rank == 0
+            MPI.COMM_WORLD.Barrier()
+    """
+    (tmp_path / "test_one.py").write_text(textwrap.dedent(test))
+    job = python("-m", "pytest", "-p", "tests.conftest", "--with-mpi", tmp_path)
+    assert job.returncode != 0
+    assert "test_rank on rank 1 of 2" in job.stderr
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [([], "would skip the MPI tests"), (["--with-mpi", "--ranks=2"], "expected 2 ranks")],
+)
+def test_a_test_run_without_its_ranks_fails(options, message):
+    job = python("-m", "pytest", *options, ROOT / "tests" / "test_matmul.py", ranks=0)
+    assert job.returncode != 0
+    assert message in job.stderr

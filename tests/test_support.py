@@ -1,0 +1,25 @@
+"""The comparisons that every other test relies on do fail."""
+
+import numpy as np
+import pytest
+
+from .support import assert_close, assert_equal, assert_solves
+
+ONES = np.ones((2, 2))
+NANS = np.full((2, 2), np.nan)
+
+
+@pytest.mark.parametrize("check", [assert_equal, assert_close])
+@pytest.mark.parametrize(
+    ("actual", "expected"),
+    [(NANS, ONES), (NANS, NANS), (ONES + 1e-9, ONES), (ONES[:1], ONES), (ONES + 0j, ONES)],
+)
+def test_comparisons_fail(check, actual, expected):
+    with pytest.raises(AssertionError):
+        check(actual, expected)
+
+
+@pytest.mark.parametrize("x", [NANS, ONES * np.inf, ONES + 1e-9])
+def test_the_residual_check_fails(x):
+    with pytest.raises(AssertionError):
+        assert_solves(np.eye(2), x, ONES)
