@@ -9,13 +9,13 @@ import numpy as np
 
 from commla.algorithms.swaps import order_after
 from commla.comm.shards import Shards
-from commla.comm.transfer import Move, fetch, transfer
+from commla.comm.transfer import fetch
 from commla.layout.axis import Axis, Indices
 from commla.layout.layout import Layout, whole
 from commla.layout.owners import Owners
 from commla.plan.factor import diagonal_block
+from commla.plan.factor_cost import FAN_IN
 
-FAN_IN = 4  # ranks whose winners meet in one game
 MAX_MULTIPLIER = 8  # partial pivoting keeps |L| <= 1, and a tournament on usual data below 4
 
 
@@ -26,24 +26,61 @@ class Pivots(NamedTuple):
 
 async def factor_panel(panel: Shards) -> Pivots:
     """Every rank learns the pivots."""
-    if panel.layout.rows.count > 1 and (pivots := await _tournament_pivoting(panel)):
-        return pivots
-    return await _partial_pivoting(panel)
+    if panel.layout.rows.count == 1:
+        return await _announced(panel, _local_pivoting(panel) if panel.cells else None)
+    return await _tournament_pivoting(panel) or await _announced(
+        panel, await _partial_pivoting(panel)
+    )
+
+
+async def _announced(panel: Shards, pivots: Pivots | None) -> Pivots:
+    """The pivots that the panel's first rank has."""
+    outcome = np.append(*pivots) if pivots else np.empty(panel.shape[1] + 1, np.int64)
+    await panel.context.broadcast(outcome, int(panel.layout.ranks[0, 0]))
+    return Pivots(outcome[:-1], int(outcome[-1]))
+
+
+def _local_pivoting(panel: Shards) -> Pivots:
+    """LAPACK's factorization of a panel that one rank holds."""
+    swaps, info = panel.backend.lu(panel.local)
+    panel.backend.swap_rows(panel.local, swaps, undo=True)
+    return Pivots(order_after(swaps, panel.shape[0])[: len(swaps)], info)
 
 
 async def _partial_pivoting(panel: Shards) -> Pivots:
-    """LAPACK's factorization, on one rank."""
-    (height, width), root = panel.shape, int(panel.layout.ranks[0, 0])
-    (column,) = await fetch((panel, whole(panel.shape, (root,))))
-    outcome = np.zeros(width + 1, np.int64)
-    if column.cells:
-        swaps, outcome[width] = panel.backend.lu(column.local)
-        outcome[:width] = order_after(swaps, height)[:width]
-        panel.backend.swap_rows(column.local, swaps, undo=True)
-    await panel.context.broadcast(outcome, root)
-    if panel.layout.rows.count > 1:
-        await transfer(Move(column, panel))
-    return Pivots(outcome[:width], int(outcome[width]))
+    """One search across the ranks for each column: slow, but as stable as LAPACK."""
+    backend, layout, width = panel.backend, panel.layout, panel.shape[1]
+    players = tuple(layout.ranks[:, 0].tolist())
+    one_each = Layout(Axis.even(len(players), len(players)), layout.cols, layout.owners)
+    row, claim = panel.new(one_each), panel.new(_with_width(one_each, 2), np.dtype(np.float64))
+    numbers = layout.rows.indices(players.index(panel.context.rank)) if panel.cells else None
+    live = np.arange(0 if numbers is None else len(numbers))
+    pivots, info = np.zeros(width, np.int64), 0
+    for j in range(width):
+        if numbers is not None:  # a rank without live rows still plays, and always loses
+            claim.local[...] = -1
+            if len(live):
+                best = live[int(abs(panel.local[live, j]).argmax())]
+                row.local[0] = panel.local[best]
+                claim.local[0, 0], claim.local[0, 1] = abs(panel.local[best, j]), numbers[best]
+        rows, claims = await fetch(*((M, whole(M.shape, players)) for M in (row, claim)))
+        if numbers is not None:
+            winner = int(claims.local[:, 0].argmax())
+            u, pivots[j] = rows.local[winner], int(claims.local[winner, 1])
+            live = live[numbers[live] != pivots[j]]
+            if u[j] == 0:
+                info = info or j + 1
+                continue
+            multipliers = backend.allocate((len(numbers), 1), panel.dtype, zeroed=True)
+            multipliers[live, 0] = panel.local[live, j] = panel.local[live, j] / u[j]
+            backend.gemm(
+                multipliers,
+                rows.local[winner : winner + 1, j + 1 :],
+                panel.local[:, j + 1 :],
+                -1,
+                1,
+            )
+    return Pivots(pivots, info)
 
 
 async def _tournament_pivoting(panel: Shards) -> Pivots | None:

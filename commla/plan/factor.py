@@ -111,15 +111,15 @@ def plan_factorization(job: Factorization, machine: Machine, shape: GridShape | 
     """The fastest plan within the memory limit, on a grid of `shape` if one is given."""
     candidates = _candidates(job, machine, shape)
     seconds, panel_bytes = estimate(job.kind, job.a.shape, job.dtype, candidates, machine)
-    # The estimate leaves out the way in and out, which the candidates that follow the caller's
-    # layout may be spared: they get a shortlist of their own.
+    # The estimate leaves out the way in and out, which candidates that follow the caller's layout
+    # are spared, wholly or in part: they get shortlists of their own.
     follows = _follow(job.a.rows, candidates.rows, candidates.block)
     follows &= _follow(job.a.cols, candidates.cols, candidates.block)
-    copy_bytes = _copy_bytes(job, *candidates[:3])
-    shortlist: list[int] = []
-    for eligible, workspace in (follows, panel_bytes), (True, panel_bytes + copy_bytes):
-        ranking = np.lexsort((seconds, np.maximum(workspace, machine.memory_limit)))
-        shortlist += ranking[np.broadcast_to(eligible, ranking.shape)[ranking]][:SHORTLIST].tolist()
+    stays = follows & (np.stack(candidates[:3], axis=1) == (*job.a.grid, 1)).all(axis=1)
+    workspace = panel_bytes + _copy_bytes(job, *candidates[:3]) * ~(stays & (job.a == job.scratch))
+    ranking = np.lexsort((seconds, np.maximum(workspace, machine.memory_limit)))
+    shortlists = ranking[stays[ranking]], ranking[follows[ranking]], ranking
+    shortlist = [i for best_first in shortlists for i in best_first[:SHORTLIST].tolist()]
     plans = [
         _costed(job, machine, [int(side[i]) for side in candidates], seconds[i], panel_bytes[i])
         for i in dict.fromkeys(shortlist)

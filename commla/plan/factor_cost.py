@@ -10,6 +10,7 @@ from commla.plan.machine import COPY_BYTES_PER_SECOND, MESSAGE_SECONDS, Machine,
 
 STEP_SECONDS = 150e-6  # Python's time for one panel
 PIVOT_PLANNING_SECONDS = 1.2e-3  # a panel's transfers are planned anew if rows are distributed
+FAN_IN = 4  # ranks whose winners meet in one game of a tournament
 PANEL_SLOWDOWN = 1.8  # a panel's flops against GEMM's
 
 
@@ -66,8 +67,8 @@ def estimate(
     )
 
     # Two steps' panels, each as it is solved and as the updates get it, and a tournament's scratch.
-    tall, wide = np.minimum(m, m / pr + nb), np.minimum(n, n / pc + nb)
+    tall, wide = np.minimum(m, np.ceil(m / nb / pr) * nb), np.minimum(n, np.ceil(n / nb / pc) * nb)
     solving = tall * (layers > 1) + wide * (pivoting & (pr * layers > 1))
-    scratch = pivoting * (tall + (passes > 1) * m)  # a failed tournament gathers the panel
-    panel_entries = nb * (2 * (tall + wide) / layers + solving + scratch + 4 * nb)
+    scratch = pivoting * (tall + (passes > 1) * 3 * FAN_IN * nb)
+    panel_entries = nb * (2 * (tall + wide) / layers + solving + scratch + 2 * nb)
     return computing + moving + overhead, panel_entries * dtype.itemsize
