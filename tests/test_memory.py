@@ -48,6 +48,13 @@ def big(comm, block=32, seed=0):
 @pytest.mark.ranks(1, 2, 6)
 @pytest.mark.parametrize("limit", [1 * MB, 4 * MB])
 class TestUnderALimit:
+    @pytest.fixture(autouse=True)
+    def warm_up(self, limit):
+        """Modules imported on first use, and plans from earlier tests, are not workspace."""
+        with commla.options(memory_limit=limit):
+            A = commla.redistribute(commla.eye(9), make_layout("unit", (9, 9)), relabel=True)
+            commla.inv(A @ A)
+
     def test_matmul(self, fresh_comm, limit):
         A, B, C = big(fresh_comm), big(fresh_comm, (24, 50), seed=1), big(fresh_comm)
         with commla.options(memory_limit=limit):
@@ -129,8 +136,9 @@ def test_thousands_of_changing_shapes_leak_nothing():
         gc.collect()
         return sys.getallocatedblocks(), unused_handles()
 
-    objects, handles = work(range(1400))  # enough to fill every cache
-    objects_later, handles_later = work(range(1400, 2200))
+    with commla.options(memory_limit="32MB"):  # cached plans get a share of it, and soon fill that
+        objects, handles = work(range(1000))
+        objects_later, handles_later = work(range(1000, 2400))
     assert objects_later < 1.03 * objects
     assert handles_later == handles
 
