@@ -51,7 +51,8 @@ def run(command, seconds, env=None, **streams):
 
 def launches(counts):
     """Yield a title and a command for each launch."""
-    pytest = [sys.executable, "-m", "pytest", "-q"]
+    color = "yes" if sys.stdout.isatty() else "no"  # a rank can't tell: mpiexec stands in between
+    pytest = [sys.executable, "-m", "pytest", "-q", f"--color={color}"]
     if not counts:
         yield "Without MPI", [*pytest, "-m", "not mpi"]
     for ranks in counts or (*PINNED, *FULL):
