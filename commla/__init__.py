@@ -3,7 +3,7 @@
 from numpy.linalg import LinAlgError
 from scipy.linalg import LinAlgWarning
 
-from commla.comm.context import abort_on_uncaught_exceptions
+from commla.comm.mpi import abort_on_uncaught_exceptions
 from commla.comm.settings import options
 from commla.comm.traffic import Traffic, traffic
 from commla.creation import eye, from_function, from_local, random, scatter, zeros

@@ -14,7 +14,8 @@ from numpy.typing import DTypeLike, NDArray
 from commla.algorithms.planning import require_room
 from commla.backend import HOST, Backend, backend_for
 from commla.comm.agreement import Agreement
-from commla.comm.context import Comm, Context
+from commla.comm.context import Context
+from commla.comm.mpi import Comm
 from commla.comm.shards import Shards, allocate
 from commla.comm.tasks import finish
 from commla.comm.transfer import Move, transfer

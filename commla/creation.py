@@ -11,7 +11,7 @@ from commla.algorithms import gather
 from commla.backend import HOST, backend_for
 from commla.backend.blas import is_column_major
 from commla.checks import Call, require_castable, supported_dtype
-from commla.comm.context import Comm
+from commla.comm.mpi import Comm
 from commla.comm.shards import Shards
 from commla.layout.axis import Indices
 from commla.layout.constructors import integers

@@ -10,12 +10,13 @@ from numpy.typing import DTypeLike, NDArray
 
 from commla import arithmetic
 from commla.algorithms.gather import gather
-from commla.backend import Array, backend_for
+from commla.backend import Array
 from commla.checks import Call, require_castable, supported_dtype
-from commla.comm.context import Comm
+from commla.comm.mpi import Comm
 from commla.comm.shards import Shards
 from commla.comm.tasks import finish
 from commla.comm.transfer import Move, transfer
+from commla.devices import to_device
 from commla.layout.axis import Indices
 from commla.layout.layout import Layout
 
@@ -151,9 +152,7 @@ class DistMatrix:
 
     def to(self, device: str) -> DistMatrix:
         """The matrix on a device: itself, if it is there already."""
-        with Call("to", self) as call:
-            call.depends_on(device=backend_for(device).device)
-        return self
+        return self if (moved := to_device(self, device)) is self.shards else DistMatrix(moved)
 
     def gather(self, root: int | None = None) -> Any:
         """The whole matrix as a NumPy array: on every rank, or on `root` and None elsewhere."""

@@ -10,7 +10,8 @@ from commla.layout import memo
 from commla.layout.axis import Axis
 from commla.layout.constructors import default_layout
 from commla.plan import relabel
-from commla.plan.factor import Factorization, plan_factorization
+from commla.plan.factor import Factorization
+from commla.plan.factor_search import plan_factorization
 from commla.plan.machine import Machine, NoRoomError
 from commla.plan.matmul import Product
 from commla.plan.matmul_search import plan_matmul

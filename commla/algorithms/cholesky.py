@@ -45,9 +45,17 @@ def _factor(A: Shards, factor: Shards, plan: FactorPlan) -> list[int]:
         (T,) = await fetch((L11, diagonal_block(solvers, width)))
         if T.cells:
             A.backend.solve_triangular(T.local, L21.local.T, lower=True, conj=True)
+        # BLAS packs its operands fastest when k is the direction of memory in both.
+        if not L21.row_major:
+            columns, L21 = L21, L21.new(row_major=True)
+            await transfer(Move(columns, L21))
+            del columns
         left, right = plan.left(A21.layout), plan.right(A[below, below].layout.cols, width)
         (L,) = await fetch((L21, left), also=[Move(L11, factor[k, k])], background=True)
-        (LH,) = await fetch((L.H, right), also=[Move(L, factor[below, k])], background=True)
+        LH = L.new(right)
+        in_place = factor is A and plan.solves_in_place
+        keep = [] if in_place else [Move(L, factor[below, k])]
+        await transfer(Move(L.H, LH), *keep, background=True)
         return L, LH
 
     def update(C: Shards, L: Shards, LH: Shards) -> Work:
@@ -56,9 +64,9 @@ def _factor(A: Shards, factor: Shards, plan: FactorPlan) -> list[int]:
             for rows, cols, diagonal in lower_patches(C.layout, cell, plan.block):
                 a, b = L.local[rows], LH.local[:, cols]
                 if diagonal:
-                    yield partial(A.backend.subtract_gram, a, c[rows, cols])
+                    yield partial(A.backend.subtract_gram, a, b, c[rows, cols])
                 else:
-                    yield from product_pieces(A.backend, a, b, c[rows, cols], conj_b=LH.conj)
+                    yield from product_pieces(A.backend, a, b, c[rows, cols])
 
     for step, k in enumerate(plan.panels()):
         if step == 0:

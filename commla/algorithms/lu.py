@@ -28,8 +28,8 @@ def lu(
         finish(transfer(Move(assembled, out)))
     elif assembled.layout != out.layout:
         # Rows go to their final ranks. A column depends on no other, so a panel's copy suffices.
-        for left in range(0, A.shape[1], plan.block):
-            k = slice(left, left + plan.block)
+        for left in range(0, A.shape[1], plan.width):
+            k = slice(left, left + plan.width)
             finish(transfer(Move(assembled[:, k].copy(), out[:, k])))
     return out, swaps, info
 
@@ -43,8 +43,9 @@ def _factor(A: Shards, factors: Shards, mask: RowMask, plan: FactorPlan) -> int:
         column = A[:, :width]
         (panel,) = await fetch((column, plan.column_solvers(column.layout, step)))
         pivots = await pivoting.factor_panel(panel)
-        left, keep = plan.left(column.layout), Move(panel, factors[:, :width])
-        (L,) = await fetch((panel, left), borrow=False, also=[keep], background=True)
+        (L,) = await fetch((panel, plan.left(column.layout)), borrow=False, background=True)
+        if not plan.solves_in_place:
+            await transfer(Move(L, factors[:, :width]), background=True)
         return pivots, L
 
     async def solve_row(step: int, L11: Shards, A12: Shards) -> Shards:
@@ -74,7 +75,7 @@ def _factor(A: Shards, factors: Shards, mask: RowMask, plan: FactorPlan) -> int:
         pivots, L = finish(factor_column(0, widths[0]))
     for step, width in enumerate(widths):
         if pivots.info and not info:
-            info = step * plan.block + pivots.info
+            info = step * plan.width + pivots.info
         rows, swaps = mask.retire(pivots.rows)
         A, L = pivoted(A[:, width:], rows, swaps), pivoted(L, rows, swaps)
         factors = factors[:, width:].with_rows(rows)

@@ -6,7 +6,8 @@ from commla.algorithms.planning import allocating, plan_within_limit
 from commla.comm import settings
 from commla.comm.shards import Shards
 from commla.layout.grid import GridShape
-from commla.plan.factor import Factorization, FactorPlan, plan_factorization
+from commla.plan.factor import Factorization, FactorPlan
+from commla.plan.factor_search import plan_factorization
 
 
 def prepare(

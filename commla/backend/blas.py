@@ -7,7 +7,7 @@ pointers that SciPy exports for Cython.
 import ctypes
 import struct
 from collections.abc import Callable
-from functools import cache
+from functools import cache, lru_cache
 from typing import Any
 
 import numpy as np
@@ -30,6 +30,7 @@ integer = struct.Struct(INTEGER.char).pack
 """An integer argument. Fortran takes everything by reference, and ctypes passes bytes so."""
 
 
+@lru_cache(maxsize=64)
 def scalar(value: complex, dtype: np.dtype[Any]) -> bytes:
     return np.array(value, dtype).tobytes()
 

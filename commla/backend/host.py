@@ -10,16 +10,25 @@ from numpy.typing import NDArray
 
 from commla.backend import regions
 from commla.backend.blas import INTEGER, integer, is_column_major, matrix, operand, routine, scalar
+from commla.backend.triangles import apply_triangle, safe_inverse
 
 Array = NDArray[Any]
 
 SOLVE_LEAF = 32  # OpenBLAS's trsm is much slower than its GEMM, so triangles are halved to this
+INVERSE_LEAF = 64  # its trmm is nearly as fast as GEMM, so these are inverted where that is safe
+MANY_COLUMNS = 384  # which repay the inversion
+RECYCLED_BYTES = 31 << 20
 CACHE_LINE = 64
-ALIASING_STRIDE = 1024  # columns a multiple of this many bytes apart fight over cache sets
 
 
 class HostBackend:
     device = "cpu"
+    xp: Any = np  # the array module, for what needs no kernel of its own
+
+    def __init__(self) -> None:
+        # glibc returns every large block to the system, and faults its pages in again for the
+        # next panel, until it has seen a block of that size freed (mallopt(3), M_MMAP_THRESHOLD).
+        np.empty(RECYCLED_BYTES, np.uint8)
 
     region = staticmethod(regions.region)
     combine = staticmethod(regions.combine)
@@ -39,7 +48,7 @@ class HostBackend:
             return self.allocate(shape[::-1], dtype, zeroed=zeroed, padded=padded).T
         m, n = shape
         make = np.zeros if zeroed else np.empty
-        if padded and m and m * dtype.itemsize % ALIASING_STRIDE == 0:
+        if padded and m and m * dtype.itemsize % regions.ALIASING_STRIDE == 0:
             return make((m + CACHE_LINE // dtype.itemsize, n), dtype, order="F")[:m]
         return make(shape, dtype, order="F")
 
@@ -144,49 +153,36 @@ class HostBackend:
                 *matrix(a), *matrix(b), scalar(beta, dtype), *matrix(c),
             )  # fmt: skip
 
-    def subtract_gram(self, a: Array, c: Array) -> None:
-        """c -= a a^H, in the lower triangle alone."""
+    def subtract_gram(self, a: Array, a_adjoint: Array, c: Array) -> None:
+        """c -= a a^H, in the lower triangle alone. `a` is row-major and a^H column-major."""
         n, k = a.shape
         if n == 0 or k == 0:
             return
-        uplo, op = b"L", b"N"
-        if not is_column_major(c):  # c^T -= (a^T)^H a^T
-            uplo, op, a, c = b"U", b"C", a.T, c.T
-        a = a if is_column_major(a) else np.asfortranarray(a)
+        # Either c -= (a^H)^H a^H, or c^T -= (a^T)^H a^T.
+        uplo, x, c = (b"L", a_adjoint, c) if is_column_major(c) else (b"U", a.T, c.T)
         real = c.real.dtype
         routine("syrk" if real == c.dtype else "herk", c.dtype)(
-            uplo, op, integer(n), integer(k),
-            scalar(-1, real), *matrix(a), scalar(1, real), *matrix(c),
+            uplo, b"C", integer(n), integer(k),
+            scalar(-1, real), *matrix(x), scalar(1, real), *matrix(c),
         )  # fmt: skip
 
     def solve_triangular(
         self, t: Array, b: Array, *, lower: bool, unit: bool = False, conj: bool = False
     ) -> None:
         """b = t^-1 b, with t conjugated. Transposed views solve from the right."""
-        n = len(t)
+        n, many = len(t), b.shape[1] >= MANY_COLUMNS
         if b.size == 0:
             return
-        if n > SOLVE_LEAF and b.shape[1] > 1:
+        if many and n <= INVERSE_LEAF and (inverse := safe_inverse(t, lower, unit)) is not None:
+            apply_triangle("trmm", inverse, b, lower, False, conj)
+        elif n > SOLVE_LEAF and b.shape[1] > 1:
             half = -(-n // (2 * SOLVE_LEAF)) * SOLVE_LEAF
             first, second = (slice(half), slice(half, n))[:: 1 if lower else -1]
             self.solve_triangular(t[first, first], b[first], lower=lower, unit=unit, conj=conj)
             self.gemm(t[second, first], b[first], b[second], -1, 1, conj)
             self.solve_triangular(t[second, second], b[second], lower=lower, unit=unit, conj=conj)
-            return
-        side = b"L"
-        if not is_column_major(b):  # x^T t^T = b^T
-            side, t, b, lower = b"R", t.T, b.T, not lower
-        op, t = operand(t, conj)
-        uplo, diag = b"L" if lower == (op == b"N") else b"U", b"U" if unit else b"N"
-        if side == b"L" and b.shape[1] == 1:
-            routine("trsv", b.dtype)(
-                uplo, op, diag, integer(n), *matrix(t), b.ctypes.data, integer(1)
-            )
         else:
-            routine("trsm", b.dtype)(
-                side, uplo, op, diag, *map(integer, b.shape),
-                scalar(1, b.dtype), *matrix(t), *matrix(b),
-            )  # fmt: skip
+            apply_triangle("trsm", t, b, lower, unit, conj)
 
     def cholesky(self, a: Array) -> int:
         """a = L L^H, in the lower triangle alone. Returns LAPACK's `info`."""

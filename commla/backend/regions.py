@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 
 from commla.layout.strand import Lattice, Selection
 
+ALIASING_STRIDE = 512  # bytes
+SMALL_ENTRIES = 1 << 12
 STRIP_ENTRIES = 1 << 15  # small enough for a few temporaries to stay in cache
 
 Region = tuple[NDArray[Any], Any]
@@ -47,6 +49,8 @@ def combine(source: Region, target: Region, alpha: complex, beta: complex, conj:
         values = values[source_key]
     if conj:
         values = values.conj()
+    if target_key is None and values.size > SMALL_ENTRIES:
+        values = _unaliased(values, into)
     if target_key is None:
         _axpby(values, into, alpha, beta)
     elif alpha == 1 and beta == 0:
@@ -55,6 +59,21 @@ def combine(source: Region, target: Region, alpha: complex, beta: complex, conj:
         updated = into[target_key]
         _axpby(values, updated, alpha, beta)
         into[target_key] = updated
+
+
+def _unaliased(x: NDArray[Any], y: NDArray[Any]) -> NDArray[Any]:
+    """`x`, or a copy with odd strides if reading it in `y`'s order would thrash the cache.
+
+    A transposing copy keeps one cache line of each of x's columns alive, and columns that are a
+    power of two apart all compete for the same few cache sets.
+    """
+    if x.strides[y.strides.index(min(y.strides))] % ALIASING_STRIDE or min(x.strides) == 0:
+        return x
+    order = sorted(range(x.ndim), key=lambda dim: -x.strides[dim])
+    *outer, inner = (x.shape[dim] for dim in order)
+    copy = np.empty((*outer, inner | 1), x.dtype)[..., :inner].transpose(np.argsort(order))
+    copy[...] = x
+    return copy
 
 
 def _axpby(x: NDArray[Any], y: NDArray[Any], alpha: complex, beta: complex) -> None:

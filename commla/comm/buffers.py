@@ -1,5 +1,6 @@
 """The small buffers that messages pass through, and their share of the memory limit."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 from commla.backend import Array, Backend
@@ -19,6 +20,7 @@ class Budget(NamedTuple):
     algorithm_bytes: int
 
     @staticmethod
+    @lru_cache(maxsize=16)
     def within(limit: int) -> "Budget":
         share = limit // 8
         chunk = max(MIN_CHUNK_BYTES, min(MAX_CHUNK_BYTES, 1 << (share // 16).bit_length() >> 1))

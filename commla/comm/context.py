@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-import sys
 from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
-from mpi4py import MPI
-from mpi4py.run import set_abort_status
 from numpy.typing import NDArray
 
 from commla.comm import node, settings
 from commla.comm.buffers import BufferPool
+from commla.comm.mpi import MPI, Comm
 from commla.comm.tasks import completion, wait
 
 T = TypeVar("T")
-Comm = MPI.Intracomm
 
 DEFAULT_MEMORY_SHARE = 0.5
-_OPERATIONS = {"sum": MPI.SUM, "max": MPI.MAX, "min": MPI.MIN}
 
 
 class Context:
@@ -77,7 +73,7 @@ class Context:
             return values
         result = np.empty_like(values)
         if operation != "sum":
-            wait([self.comm.Iallreduce(values, result, _OPERATIONS[operation])])
+            wait([self.comm.Iallreduce(values, result, getattr(MPI, operation.upper()))])
             return result
         # An all-reduce may add in a different order for each rank; one root cannot.
         wait([self.comm.Ireduce(values, result, MPI.SUM)])
@@ -113,20 +109,3 @@ def _attribute_key() -> int:
         context.comm.Free()
 
     return MPI.Comm.Create_keyval(delete_fn=release)
-
-
-def library_version() -> str:
-    return " ".join(MPI.Get_library_version().strip("\0").splitlines()[0].split(",")[0].split())
-
-
-def abort_on_uncaught_exceptions() -> None:
-    """Make a rank that dies end the job, or the others would wait for it forever."""
-    previous = sys.excepthook
-
-    def hook(kind: type[BaseException], error: BaseException, traceback: Any) -> None:
-        previous(kind, error, traceback)
-        running = MPI.Is_initialized() and not MPI.Is_finalized()
-        if running and MPI.COMM_WORLD.size > 1 and not hasattr(sys, "ps1"):
-            set_abort_status(error)
-
-    sys.excepthook = hook

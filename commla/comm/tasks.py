@@ -5,13 +5,16 @@ its driver decides whether to wait or to compute. One task runs at a time, which
 rank start its transfers in the same order.
 """
 
+from __future__ import annotations
+
 import os
 from collections.abc import Callable, Coroutine, Generator, Iterable
 from types import coroutine
 from typing import Any, TypeVar
 
 import numpy as np
-from mpi4py import MPI
+
+from commla.comm.mpi import MPI
 
 T = TypeVar("T")
 Task = Coroutine[Any, Any, T]

@@ -1,15 +1,17 @@
 """The engine that moves all matrix data: any layout to any layout, copied or summed."""
 
+from __future__ import annotations
+
 from collections import deque
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from mpi4py import MPI
 
 from commla.backend import Array
 from commla.comm import traffic
 from commla.comm.buffers import Budget
+from commla.comm.mpi import MPI
 from commla.comm.shards import Shards
 from commla.comm.tasks import any_of
 from commla.layout.layout import Layout

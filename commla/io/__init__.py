@@ -7,7 +7,7 @@ from types import ModuleType
 from numpy.typing import DTypeLike
 
 from commla.checks import Call, require_castable
-from commla.comm.context import Comm
+from commla.comm.mpi import Comm
 from commla.io import matrix_market, npy
 from commla.io.replacing import replacing
 from commla.layout.layout import Layout

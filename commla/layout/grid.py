@@ -1,11 +1,13 @@
 """Three-dimensional grids of ranks, and the layouts that they give their operands."""
 
-from collections.abc import Iterator
+import math
 from functools import cached_property
+from itertools import permutations
 
 import numpy as np
 
 from commla.layout.axis import Indices
+from commla.layout.memo import memoized
 from commla.layout.owners import Owners
 
 GridShape = tuple[int, int, int]
@@ -39,8 +41,12 @@ def numbered(shape: GridShape) -> Grid:
     return Grid(np.arange(np.prod(shape)).reshape(shape))
 
 
-def grid_shapes(ranks: int) -> Iterator[GridShape]:
-    """Every grid of at most `ranks` ranks whose last side cannot grow."""
-    for first in range(1, ranks + 1):
-        for second in range(1, ranks // first + 1):
-            yield first, second, ranks // (first * second)
+@memoized(lambda shapes: shapes.nbytes)
+def grid_shapes(ranks: int) -> Indices:
+    """Every grid of at most `ranks` ranks whose longest side cannot grow, one in each row."""
+    ascending = [
+        (short, middle, ranks // (short * middle))
+        for short in range(1, round(ranks ** (1 / 3)) + 1)
+        for middle in range(short, math.isqrt(ranks // short) + 1)
+    ]
+    return np.unique(np.array(ascending)[:, list(permutations(range(3)))].reshape(-1, 3), axis=0)

@@ -14,6 +14,7 @@ from commla.algorithms import triangular
 from commla.algorithms.permute import permute_rows
 from commla.algorithms.reductions import diagonal
 from commla.algorithms.swaps import order_after
+from commla.algorithms.triangular import Triangle
 from commla.arithmetic import as_given
 from commla.checks import Call, shards_of
 from commla.comm.shards import Shards
@@ -46,7 +47,7 @@ def solve_triangular(
     if not unit_diagonal and (zeros := np.flatnonzero(diagonal(T) == 0)).size:
         raise LinAlgError(f"singular matrix: resolution failed at diagonal {zeros[0]}")
     system.load()
-    system.solve(T, lower=bool(lower) != flipped, unit=unit_diagonal)
+    system.solve(Triangle(T, bool(lower) != flipped, unit_diagonal))
     return system.solution()
 
 
@@ -67,8 +68,7 @@ def cho_solve(
             call.finite(system.A)
     L = system.A if lower else system.A.H
     system.load()
-    system.solve(L, lower=True)
-    system.solve(L.H, lower=False)
+    system.solve(Triangle(L, lower=True), Triangle(L.H, lower=False))
     return system.solution()
 
 
@@ -89,8 +89,9 @@ def lu_solve(
         order = _row_order(call, piv, LU.shape[0])
     # P A = L U, so A^-1 = U^-1 L^-1 P and A^-T = P^T L^-T U^-T
     system.load(None if flipped else order)
-    system.solve(LU, lower=True, unit=not flipped)
-    system.solve(LU, lower=False, unit=flipped)
+    system.solve(
+        Triangle(LU, lower=True, unit=not flipped), Triangle(LU, lower=False, unit=flipped)
+    )
     if flipped:
         system.permute(system.X, order.argsort())
     return system.solution()
@@ -136,9 +137,8 @@ class _System:
         """X = source[order]"""
         permute_rows(source, order, self.X, self.call.reserved_bytes)
 
-    def solve(self, T: Shards, *, lower: bool, unit: bool = False) -> None:
-        reserved = self.call.reserved_bytes
-        triangular.solve_triangular(T, self.X, lower=lower, unit=unit, reserved=reserved)
+    def solve(self, *triangles: Triangle) -> None:
+        triangular.solve_triangular(triangles, self.X, self.call.reserved_bytes)
 
     def solution(self) -> Any:
         if self.result is None:

@@ -8,10 +8,11 @@ from numpy.typing import NDArray
 from commla.layout.axis import Indices
 from commla.plan.machine import COPY_BYTES_PER_SECOND, MESSAGE_SECONDS, Machine, gemm_slowdown
 
-STEP_SECONDS = 150e-6  # Python's time for one panel
+STEP_SECONDS = 200e-6  # Python's time for one panel
+CALL_SECONDS = 10e-6  # and for one kernel
 PIVOT_PLANNING_SECONDS = 1.2e-3  # a panel's transfers are planned anew if rows are distributed
 FAN_IN = 4  # ranks whose winners meet in one game of a tournament
-PANEL_SLOWDOWN = 1.8  # a panel's flops against GEMM's
+PANEL_SLOWDOWN = 1.6  # a panel's flops against GEMM's
 
 
 class Candidates(NamedTuple):
@@ -19,56 +20,74 @@ class Candidates(NamedTuple):
     cols: Indices
     layers: Indices
     block: Indices
+    width: Indices
+
+
+def solver_spread(kind: str, cols: Any, layers: Any, blocks: Any) -> Any:
+    """Over how many ranks of a grid row a panel of `blocks` blocks is solved.
+
+    Cholesky uses all that hold a part. LU would pay for more of them with a longer tournament.
+    """
+    return layers * (np.minimum(cols, blocks) if kind == "cholesky" else 1)
 
 
 def estimate(
     kind: str, shape: tuple[int, int], dtype: np.dtype[Any], grids: Candidates, machine: Machine
 ) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
     """The seconds, and the bytes of panels that a rank holds at once."""
-    pr, pc, layers, block = (side.astype(np.float64) for side in grids)
+    pr, pc, layers, block, nb = (side.astype(np.float64) for side in grids)
     m, n = (float(max(1, side)) for side in shape)
     k = min(m, n)
-    nb = np.minimum(block, k)
+    ranks, pivoting, rate = pr * pc * layers, kind == "lu", machine.products_per_second(dtype)
+    holders = layers * np.minimum(pc, nb / block)  # of a row of a panel
+    solvers = pr * solver_spread(kind, pc, layers, nb / block)
+    nb = np.minimum(nb, k)
     steps = np.ceil(k / nb)
-    pivoting = kind == "lu"
-    # The rank with the most blocks sets the pace: its share is half a block above the mean.
-    height = np.minimum(m, m / pr + nb * (1 - 1 / pr) / 2)
-    width = np.minimum(n, n / pc + nb * (1 - 1 / pc) / 2)
+    # The rank with the most blocks sets the pace; in a triangle, long and short columns even out.
+    height = np.minimum(m, m / pr + 0.75 * block * (1 - 1 / pr))
+    width = np.minimum(n, n / pc + 0.75 * pivoting * block * (1 - 1 / pc))
     column_entries, row_entries = m * k - k * k / 2, n * k - k * k / 2  # in all the panels
     products = (m * n * k - (m + n) * k * k / 2 + k**3 / 3) / (1 if pivoting else 2)
-    rate = machine.products_per_second(dtype)
 
     updates = products * (height / m) * (width / n) / layers / rate
     updates *= gemm_slowdown(height / 2, width / 2, nb / layers)
-    # A tournament eliminates in a panel twice.
-    passes = 1 + pivoting * (pr * layers > 1)
+    if not pivoting:  # each block column has a step of the staircase, and maybe a diagonal block
+        # If panels always start on the same ranks, those always have the tallest steps.
+        uneven = np.gcd(grids.width // grids.block, grids.cols) - 1
+        diagonal = block * block * nb / layers / rate / pr * (1 + uneven) / 2
+        updates += steps * width / block / 2 * (3 * CALL_SECONDS + diagonal)
+    passes = 1 + pivoting * (solvers > 1)  # a tournament eliminates in a panel twice
     column_work = passes * PANEL_SLOWDOWN * column_entries * nb / 2 / rate
     row_work = pivoting * PANEL_SLOWDOWN * row_entries * nb / 2 / rate
+    # The updates' flops include the panels', once and at full speed.
+    extra = (column_work + row_work) * (1 - 1 / PANEL_SLOWDOWN / passes) / ranks
     # Look-ahead hides the chain of panels behind the updates, until they get too short.
-    chain = column_work / (pr * layers)
-    balanced = updates + (column_work + row_work) / (pr * pc * layers)
-    computing = np.hypot(balanced, chain * np.sqrt(1 - 1 / pc))
+    chain = column_work * (1 / solvers - 1 / ranks) + steps * nb**3 * (ranks > 1) / rate
+    computing = np.hypot(updates + extra, 1.5 * chain)
 
-    # What a rank receives, and what the ranks of a panel send while the others wait for it.
-    left = column_entries / (pr * layers) * (pc - 1 / layers) / pc
-    right = row_entries / (pc * layers) * (pr - 1 / layers) / pr
-    sums = (column_entries + pivoting * row_entries) * (layers - 1) / (pr * pc * layers)
-    fan_out = column_entries / (pr * layers) * (pc + layers - 2)
-    pivot_rows = pivoting * row_entries * (2 - 2 / (pr * layers)) / (pr * pc * layers)
-    entries = left + right + sums + pivot_rows + fan_out / np.sqrt(pc * pr)
+    # What an average rank receives, and what the others wait for the solvers to send.
+    left = column_entries * (pc - 1 / layers)
+    right = row_entries * (pr - 1 / layers if pivoting else pr - 1)
+    sums = column_entries * (layers - layers / holders + 1 - 1 / layers)
+    pivot_rows = pivoting * row_entries * (layers - 1 / pr + (2 - 1 / layers - 1 / pr) * 1.5)
+    diagonals = k * nb * (np.minimum(solvers, np.maximum(pr, m / nb / 8)) - 1 + pivoting * (pc - 1))
+    entries = (left + right + sums + pivot_rows + 2 * diagonals) / ranks
+    entries += left / solvers / ranks**0.5 / 4
     moving = dtype.itemsize * (
         entries / machine.link_bytes_per_second
-        + (layers > 1) * height * width / COPY_BYTES_PER_SECOND
+        + ((layers > 1) * height * width + (holders > 1) * 3 * column_entries / ranks)
+        / COPY_BYTES_PER_SECOND
     )
     overhead = steps * (
         STEP_SECONDS
-        + (pr + pc + 2 * layers - 4) * 3 * MESSAGE_SECONDS
-        + pivoting * ((pr > 1) * PIVOT_PLANNING_SECONDS + np.log2(pr * layers) * STEP_SECONDS)
+        + (pr + pc + 2 * holders - 4) * 3 * MESSAGE_SECONDS
+        + pivoting * ((pr > 1) * PIVOT_PLANNING_SECONDS + np.log2(solvers) * STEP_SECONDS)
     )
 
-    # Two steps' panels, each as it is solved and as the updates get it, and a tournament's scratch.
-    tall, wide = np.minimum(m, np.ceil(m / nb / pr) * nb), np.minimum(n, np.ceil(n / nb / pc) * nb)
-    solving = tall * (layers > 1) + wide * (pivoting & (pr * layers > 1))
-    scratch = pivoting * (tall + (passes > 1) * 3 * FAN_IN * nb)
+    # Two steps' panels as the updates get them, one as it is solved, and a copy of that one.
+    tall = np.minimum(m, np.ceil(m / block / pr) * block)
+    wide = np.minimum(n, np.ceil(n / block / pc) * block)
+    solving = tall * (holders > 1) + wide * (pivoting & (pr * layers > 1))
+    scratch = tall + (passes > 1) * 3 * FAN_IN * nb
     panel_entries = nb * (2 * (tall + wide) / layers + solving + scratch + 2 * nb)
     return computing + moving + overhead, panel_entries * dtype.itemsize

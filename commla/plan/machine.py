@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-CORE_FLOPS = 60e9  # of a large float64 GEMM
+CORE_FLOPS = 80e9  # of a large float64 GEMM
 GEMM_DEPTH = 512  # BLAS cuts k into pieces of about this itself, so a longer one gains nothing
 COPY_BYTES_PER_SECOND = 10e9
 NODE_BYTES_PER_SECOND = 5e9  # packed, sent and unpacked between two ranks of a node
@@ -34,7 +34,7 @@ class Machine(NamedTuple):
 
 def gemm_slowdown(m: Any, n: Any, k: Any) -> Any:
     """An m x n x k GEMM's time over its flops' time: it also packs A and B and passes over C."""
-    return 1 + 16 / m + 16 / n + 6 / np.minimum(k, GEMM_DEPTH)
+    return 1 + 16 / m + 16 / n + 3 / np.minimum(k, GEMM_DEPTH)
 
 
 class NoRoomError(Exception):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from itertools import product
-from typing import Any
 
 import numpy as np
 
@@ -67,7 +66,7 @@ def _staying(job: Product) -> Iterator[tuple[Grid, Axes]]:
 def _shortlist(job: Product, machine: Machine) -> list[tuple[float, GridShape]]:
     """The best grids with a floor for their time, as if each rank held 1/P of what it needs."""
     (m, k), n = job.a.shape, job.b.shape[1]
-    shapes = _all_shapes(machine.ranks)
+    shapes = grid_shapes(machine.ranks)
     shapes = (
         np.unique(np.minimum(shapes, [m, n, k]), axis=0) if min(m, n, k) < machine.ranks else shapes
     )
@@ -81,11 +80,6 @@ def _shortlist(job: Product, machine: Machine) -> list[tuple[float, GridShape]]:
     )
     best = seconds.argsort(kind="stable")[:SHORTLIST]
     return [(float(seconds[i]), (int(pm[i]), int(pn[i]), int(pk[i]))) for i in best]
-
-
-@memoized(lambda shapes: shapes.nbytes)
-def _all_shapes(ranks: int) -> Any:
-    return np.array(list(grid_shapes(ranks)))
 
 
 def _aligned_axes(job: Product, shape: GridShape) -> Iterator[Axes]:

@@ -5,6 +5,7 @@ from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.optimize import linear_sum_assignment
 from scipy.sparse import coo_array, csr_array, eye_array
 from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
@@ -50,8 +51,6 @@ def best_labels(shared: Table) -> Indices:
     if isinstance(shared, np.ndarray):
         if (shared.diagonal() >= shared.max(axis=1)).all():
             return np.arange(ranks)
-        from scipy.optimize import linear_sum_assignment  # takes 0.1 s to import
-
         gains = shared + np.eye(ranks) / (ranks + 1)
         return np.asarray(linear_sum_assignment(gains, maximize=True)[1], np.int64)
     return _sparse_labels(shared)

@@ -1,6 +1,6 @@
-"""The diagonal blocks of a triangular solve: how large they are, and who solves with them."""
+"""The plan for a triangular solve: where its right-hand side lies, and its diagonal blocks."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,30 +14,48 @@ from commla.plan.volume import held_entries
 MIN_BLOCK, FEW_COLUMNS_BLOCK, MAX_BLOCK = 16, 256, 512
 
 
+class SolvePlan(NamedTuple):
+    layout: Layout  # of the right-hand side while it is solved
+    copy_bytes: int  # that this takes on a rank, if it is not the caller's
+    block: int  # the largest triangle that is gathered
+
+
 @memoized()
-def solve_block(rhs: Layout, dtype: np.dtype[Any], machine: Machine) -> int:
-    """The largest useful block whose triangle and block row fit in the memory limit."""
-    n, columns = rhs.shape
+def plan_solve(rhs: Layout, dtype: np.dtype[Any], machine: Machine) -> SolvePlan:
+    (n, columns), (pr, pc) = rhs.shape, rhs.grid
     if machine.ranks == 1 and rhs.grid == (1, 1):
-        return max(n, 1)
+        return SolvePlan(rhs, 0, n)
+    # Ranks that own whole columns exchange none of them, but each needs all n^2 / 2 of the
+    # triangle. That pays when it is no more than twice a rank's share of the right-hand side.
+    copy_bytes = 0
+    if pr > 1 and n * pr * pc <= 4 * columns:
+        by_columns = _whole_columns(rhs, pr)
+        nbytes = int(held_entries(by_columns, 0).max()) * dtype.itemsize
+        if 2 * nbytes <= machine.memory_limit:
+            rhs, copy_bytes = by_columns, nbytes
     # With few columns the time goes into gathering the diagonal blocks, n * block entries in all.
     block = FEW_COLUMNS_BLOCK if columns < MAX_BLOCK else MAX_BLOCK
     widths = held_entries(Layout(Axis.consecutive((1,) * rhs.grid[0]), rhs.cols, rhs.owners), 0)
 
     def workspace(block: int) -> float:
-        return float(min(block, n) * (2 * min(block, n) + widths.max()) * dtype.itemsize)
+        return copy_bytes + min(block, n) * (2 * min(block, n) + widths.max()) * dtype.itemsize
 
     while workspace(block) > machine.memory_limit:
         if block == MIN_BLOCK:
             raise NoRoomError(workspace(block))
         block //= 2
-    return block
+    return SolvePlan(rhs, copy_bytes, block)
 
 
 @memoized()
 def block_row_solvers(rhs: Layout) -> Layout:
     """A block row with whole columns, spread down the grid in shares no narrower than tall."""
     (height, width), (pr, pc) = rhs.shape, rhs.grid
-    ways = max(1, min(pr, width // (pc * height)))
+    return _whole_columns(rhs, max(1, min(pr, width // (pc * height))))
+
+
+def _whole_columns(rhs: Layout, ways: int) -> Layout:
+    """Each grid column's columns, dealt to `ways` of its ranks, from the first row's owner on."""
+    pr, pc = rhs.grid
     ranks = rhs.ranks[(rhs.rows.parts[0] + np.arange(ways)) % pr].T.reshape(1, -1)
-    return Layout(Axis.even(height, 1), rhs.cols.regrouped(pc * ways), Owners(ranks))
+    return Layout(Axis.even(rhs.shape[0], 1), rhs.cols.regrouped(pc * ways), Owners(ranks))

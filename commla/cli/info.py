@@ -1,4 +1,4 @@
-"""The `commla` command."""
+"""Show the MPI library, ranks, nodes, BLAS, threads and GPUs. Run it under mpiexec."""
 
 import argparse
 import shutil
@@ -7,19 +7,15 @@ from collections import Counter
 
 import commla
 from commla.comm import node
-from commla.comm.context import Context, library_version
+from commla.comm.context import Context
+from commla.comm.mpi import library_version
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser("commla", description="Distributed dense linear algebra.")
-    parser.add_argument("--version", action="version", version=f"commla {commla.__version__}")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    commands.add_parser("info", help=info.__doc__).set_defaults(run=info)
-    parser.parse_args().run()
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    """There are none."""
 
 
-def info() -> None:
-    """Show the MPI library, ranks, nodes, BLAS, threads and GPUs; run it under mpiexec."""
+def run(_: argparse.Namespace) -> None:
     context = Context.of(None)
     if context.rank != 0:
         return
