@@ -46,12 +46,12 @@ def safe_inverse(t: NDArray[Any], lower: bool, unit: bool) -> NDArray[Any] | Non
     np.copyto(inverse, t, where=_mask(n, lower))
     if unit:
         np.fill_diagonal(inverse, 1)
-    column_norms = np.vecdot(inverse, inverse, axis=0).real
+    column_norms = np.vecdot(inverse.T, inverse.T).real
     info = np.zeros(1, INTEGER)
     routine("trtri", t.dtype)(
         b"L" if lower else b"U", b"N", integer(n), *matrix(inverse), info.ctypes.data
     )
-    amplification = (column_norms * np.vecdot(inverse, inverse, axis=1).real).max()
+    amplification = (column_norms * np.vecdot(inverse, inverse).real).max()
     return inverse if info[0] == 0 and 0 < amplification <= MAX_AMPLIFICATION**2 else None
 
 
