@@ -17,8 +17,6 @@ from commla.comm.agreement import Agreement
 from commla.comm.context import Context
 from commla.comm.mpi import Comm
 from commla.comm.shards import Shards, allocate
-from commla.comm.tasks import finish
-from commla.comm.transfer import Move, transfer
 from commla.layout.constructors import default_layout, integers
 from commla.layout.grid import GridShape
 from commla.layout.layout import Layout, whole
@@ -99,9 +97,10 @@ class Call(Agreement):
         array = self.shared_array(name, value)
         if array.ndim == 1:
             array = array[None] if row_vector else array[:, None]
-        copies = self.replicated(array)
-        M = copies.new(default_layout(copies.shape, self.context.size))
-        finish(transfer(Move(copies, M)))  # local, since every rank has it all
+        layout = default_layout((array.shape[0], array.shape[1]), self.context.size)
+        M = allocate(self.context, self.backend, layout, array.dtype)
+        for rows, cols, block in M.blocks():
+            block[...] = self.backend.from_host(array[rows].take(cols, axis=1))
         return M
 
     def output(

@@ -9,13 +9,15 @@ import commla
 from commla.layout import memo
 from commla.layout.axis import Axis
 from commla.layout.constructors import default_layout
+from commla.layout.topology import uniform
 from commla.plan import relabel
 from commla.plan.factor import Factorization
 from commla.plan.factor_search import plan_factorization
 from commla.plan.machine import Machine, NoRoomError
 from commla.plan.matmul import Product
 from commla.plan.matmul_search import plan_matmul
-from commla.plan.transfer import Leg, plan_transfer
+from commla.plan.messages import Leg
+from commla.plan.transfer import plan_transfer
 
 DOUBLE = np.dtype(np.float64)
 
@@ -23,13 +25,13 @@ DOUBLE = np.dtype(np.float64)
 def product_plan(m, n, k, ranks, memory_limit=1 << 62, block=64):
     grid = default_layout((1, 1), ranks).grid
     a, b, c = (commla.block_cyclic(shape, block, grid) for shape in ((m, k), (k, n), (m, n)))
-    machine = Machine(ranks, nodes=ranks, memory_limit=memory_limit)
+    machine = Machine(uniform(ranks, 1), memory_limit=memory_limit)
     return plan_matmul(Product(a, b, c, DOUBLE), machine, None)
 
 
 def factor_plan(kind, n, ranks, memory_limit=1 << 62):
     layout = default_layout((n, n), ranks)
-    machine = Machine(ranks, nodes=ranks, memory_limit=memory_limit)
+    machine = Machine(uniform(ranks, 1), memory_limit=memory_limit)
     return plan_factorization(Factorization(kind, layout, layout, DOUBLE, layout), machine, None)
 
 
@@ -81,9 +83,9 @@ def test_messages_from_a_cell_above_two_to_the_31_entries_stay_small_and_cover_i
     shape = 50_000, 50_000
     source = commla.block_cyclic(shape, 64, (1, 1))
     target = commla.block_cyclic(shape, 64, (1, 1), ranks=[[1]])
-    plan = plan_transfer((Leg(source, target, 8, False, False, False),), 0, 2, 64 << 20)
-    assert max(message.nbytes for message in plan.sends) <= 64 << 20
-    assert sum(message.nbytes for message in plan.sends) == 8 * 50_000**2
+    plan = plan_transfer((Leg(source, target, 8, False, False, False),), 0, uniform(2, 1), 64 << 20)
+    assert max(message.nbytes for message in plan.messages(outgoing=True)) <= 64 << 20
+    assert sum(message.nbytes for message in plan.messages(outgoing=True)) == 8 * 50_000**2
 
 
 def test_a_limit_below_every_plan_is_refused_with_what_would_do():

@@ -23,7 +23,7 @@ def plan_within_limit(context: Context, planner: Callable[[Machine], T], reserve
     memo.store.capacity = min(memo.MAX_BYTES, budget.plan_bytes)
     room = budget.algorithm_bytes - reserved
     try:
-        return planner(Machine(context.size, context.nodes, context.threads, room))
+        return planner(Machine(context.topology, context.threads, room))
     except NoRoomError as error:
         needed = limit
         while Budget.within(needed).algorithm_bytes - reserved < error.needed:

@@ -27,7 +27,7 @@ def run(_: argparse.Namespace) -> None:
         "commla": commla.__version__,
         "MPI": library_version(),
         "ranks": context.size,
-        "nodes": context.nodes,
+        "nodes": context.topology.node_count,
         "BLAS": ", ".join(dict.fromkeys(libraries)) or "not recognized",
         "threads": f"{context.threads} a rank",
         "workspace": f"at most {context.memory_limit / 1e9:.3g} GB a rank",

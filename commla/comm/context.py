@@ -9,9 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from commla.comm import node, settings
+from commla.comm.arena import Arena
 from commla.comm.buffers import BufferPool
 from commla.comm.mpi import MPI, Comm
 from commla.comm.tasks import completion, wait
+from commla.layout.topology import Topology
 
 T = TypeVar("T")
 
@@ -35,8 +37,10 @@ class Context:
         self.default_memory_limit = int(DEFAULT_MEMORY_SHARE * min(shares))
         self.total_memory: int = sum(shares)
         self.pool = BufferPool()
+        self.arena: Arena | None = None
+        self.has_sought_arena = False
         self._leaders: tuple[int, ...] = leaders
-        self._node_count = len(set(leaders))
+        self._described: tuple[object, Topology, frozenset[int]] | None = None
 
     @staticmethod
     def of(comm: Comm | None) -> Context:
@@ -57,15 +61,22 @@ class Context:
         return settings.current().memory_limit or self.default_memory_limit
 
     @property
-    def nodes(self) -> int:
-        per_node = settings.current().ranks_per_node
-        return -(-self.size // per_node) if per_node else self._node_count
+    def topology(self) -> Topology:
+        return self._description()[1]
 
-    def is_remote(self, rank: int) -> bool:
-        """Whether a rank is on another node."""
-        if per_node := settings.current().ranks_per_node:
-            return rank // per_node != self.rank // per_node
-        return self._leaders[rank] != self._leaders[self.rank]
+    @property
+    def neighbours(self) -> frozenset[int]:
+        """The ranks on this one's node."""
+        return self._description()[2]
+
+    def _description(self) -> tuple[object, Topology, frozenset[int]]:
+        options = settings.current()
+        per_node, tiers = key = options.ranks_per_node, options.tiers
+        if self._described is None or self._described[0] != key:
+            nodes = np.arange(self.size) // per_node if per_node else np.array(self._leaders)
+            neighbours = frozenset(np.flatnonzero(nodes == nodes[self.rank]).tolist())
+            self._described = key, Topology(nodes, tiers, self.threads), neighbours
+        return self._described
 
     def combine(self, values: NDArray[Any], operation: str) -> NDArray[Any]:
         """The "sum", "max" or "min" of a small host array over all ranks."""
@@ -106,6 +117,8 @@ def _attribute_key() -> int:
 
     def release(_comm: MPI.Comm, _key: int, context: Context) -> None:
         context.pool.clear()
+        if context.arena:
+            context.arena.close()
         context.comm.Free()
 
     return MPI.Comm.Create_keyval(delete_fn=release)

@@ -13,7 +13,7 @@ from commla.layout.memo import memoized
 Indices = NDArray[np.int64]
 
 NOBODY = -1
-"""The part of an index that is left out, and the owner of a cell that no rank holds."""
+"""The part of an index that is left out."""
 
 
 def fingerprint(*arrays: Indices) -> int:

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from commla.layout.axis import NOBODY, Indices, fingerprint
+from commla.layout.axis import Indices, fingerprint
 
 Cell = tuple[int, int]
 
@@ -34,9 +34,6 @@ class Owners:
     def span(self) -> int:
         """The fewest ranks that a communicator needs to hold this table."""
         return int(self.table.max()) + 1
-
-    def of(self, cell: Cell) -> tuple[int, ...]:
-        return tuple(rank for rank in self.table[cell].tolist() if rank != NOBODY)
 
     def cells(self, rank: int) -> list[Cell]:
         """The cells that a rank holds, in row-major order."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -32,32 +33,22 @@ class Strand(NamedTuple):
     shape: tuple[int, ...]
     size: int
 
-    def cut(self, most: int) -> list[Strand]:
+    def cut(self, most: int) -> Iterator[Strand]:
         """Shorter strands, of at most `most` indices each."""
         source, target, shape, size = self
         if size <= most:
-            return [self]
-        if isinstance(source, Lattice) and isinstance(target, Lattice):
+            yield self
+        elif isinstance(source, Lattice) and isinstance(target, Lattice):
             runs, length = shape
             group = max(1, most // length)
-            shorter = (
-                _lattices(
-                    source.start + first * source.step,
-                    target.start + first * target.step,
-                    length,
-                    min(group, runs - first),
-                    source.step,
-                    target.step,
-                )
-                for first in range(0, runs, group)
-            )
-            return [piece for strand in shorter for piece in strand.cut(most)]
-        most = -(-size // -(-size // most))  # equal pieces
-        spans = ((at, min(at + most, size)) for at in range(0, size, most))
-        return [
-            Strand(_span(source, lo, hi), _span(target, lo, hi), (hi - lo,), hi - lo)
-            for lo, hi in spans
-        ]
+            for first in range(0, runs, group):
+                starts = source.start + first * source.step, target.start + first * target.step
+                count = min(group, runs - first)
+                yield from _lattices(*starts, length, count, source.step, target.step).cut(most)
+        else:
+            for lo in range(0, size, most):
+                hi = min(lo + most, size)
+                yield Strand(_span(source, lo, hi), _span(target, lo, hi), (hi - lo,), hi - lo)
 
 
 def strands(runs: Indices) -> list[Strand]:

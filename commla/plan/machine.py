@@ -8,23 +8,27 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from commla.layout.topology import Topology
+
 CORE_FLOPS = 80e9  # of a large float64 GEMM
 GEMM_DEPTH = 512  # BLAS cuts k into pieces of about this itself, so a longer one gains nothing
 COPY_BYTES_PER_SECOND = 10e9
-NODE_BYTES_PER_SECOND = 5e9  # packed, sent and unpacked between two ranks of a node
-NETWORK_BYTES_PER_SECOND = 0.25e9  # one rank's share of its node's link
 MESSAGE_SECONDS = 15e-6  # Python's part included
 
 
 class Machine(NamedTuple):
-    ranks: int
-    nodes: int = 1
+    topology: Topology
     threads: int = 1
     memory_limit: int = 1 << 62  # bytes that an algorithm may allocate on each rank
 
     @property
+    def ranks(self) -> int:
+        return self.topology.ranks
+
+    @property
     def link_bytes_per_second(self) -> float:
-        return NODE_BYTES_PER_SECOND if self.nodes == 1 else NETWORK_BYTES_PER_SECOND
+        """Between the farthest ranks."""
+        return 1 / self.topology.seconds_per_byte[self.topology.diameter]
 
     def products_per_second(self, dtype: np.dtype[Any]) -> float:
         """Multiply-adds in a large GEMM. A complex one is four real ones."""

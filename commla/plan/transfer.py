@@ -1,143 +1,119 @@
-"""One rank's part in a transfer between layouts: the messages it sends and receives.
+"""One rank's part in a transfer between layouts: the messages it sends and receives."""
 
-A cell's copies all receive, and one of them sends. Its partial sums all send, and one receives.
-"""
-
+import heapq
 from collections import defaultdict
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from itertools import groupby, islice
+from operator import itemgetter
 
-from commla.layout.layout import Layout
-from commla.layout.memo import memoized
+import numpy as np
+
+from commla.layout.memo import memoized, store
 from commla.layout.overlap import overlap
-from commla.layout.owners import Cell, Owners
+from commla.layout.owners import Cell
 from commla.layout.strand import Strand
+from commla.layout.topology import Topology
+from commla.plan.messages import Leg, Message, Share, loads
+from commla.plan.routes import route
 
-TRANSPOSED_SIDE = 256  # boxes that are transposed on arrival are about square, to stay in cache
+MESSAGE_BYTES = 1024  # that a planned message takes in memory
 
-
-class Leg(NamedTuple):
-    """What a plan needs to know of one matrix's journey."""
-
-    source: Layout
-    target: Layout
-    itemsize: int
-    row_major: bool  # the order of the source's arrays, and so of the entries on the wire
-    transposing: bool  # the target's arrays have the other order
-    borrowing: bool  # a target cell that lies ready inside a local source cell may be a view
+Route = tuple[int, tuple[tuple[int, int], ...]]
+"""An origin, and each receiver after its sender. A local copy has none."""
 
 
-class Box(NamedTuple):
-    """A strand of rows by a strand of columns: one strided copy."""
+class TransferPlan:
+    """`rank`'s part in moving all legs at once, in messages of at most `chunk_bytes`."""
 
-    leg: int
-    source: Cell
-    target: Cell
-    rows: Strand
-    cols: Strand
-    offset: int  # in the message, in bytes
+    def __init__(
+        self, legs: tuple[Leg, ...], rank: int, topology: Topology, chunk_bytes: int
+    ) -> None:
+        self._legs, self._rank, self._chunk_bytes = legs, rank, chunk_bytes
+        self._ranks = topology.ranks
+        self._cargo: dict[Route, list[Share]] = defaultdict(list)
+        self.views: list[dict[Cell, tuple[Cell, slice, slice]]] = [{} for _ in legs]
+        """By leg: the target cells that are borrowed from a local source cell."""
+        for number, leg in enumerate(legs):
+            for share, path in _routed_shares(number, leg, rank, topology):
+                if not path[1] and (view := _view(leg, share.target, share.rows, share.cols)):
+                    self.views[number][share.target] = share.source, *view
+                else:
+                    self._cargo[path].append(share)
+        self.is_idle = not self._cargo
+        self.largest_bytes = max(leg.source.largest_cell * leg.itemsize for leg in legs)
 
+        # A short list of messages is kept. A long one would outgrow the buffers that it saves.
+        most = store.capacity // 16 // MESSAGE_BYTES
+        queues = [list(islice(self._stream(outgoing), most + 1)) for outgoing in (False, True)]
+        self._kept = [queue if len(queue) <= most else None for queue in queues]
+        boxes = sum(len(message.boxes) for queue in self._kept for message in queue or ())
+        self.nbytes = MESSAGE_BYTES * (boxes + sum(map(len, self._cargo.values())))
 
-class Message(NamedTuple):
-    """Boxes that are packed once and sent to every target.
+    def messages(self, *, outgoing: bool) -> Iterable[Message]:
+        """Local copies count as incoming, which fixes their place in a sum."""
+        kept = self._kept[outgoing]
+        return self._stream(outgoing) if kept is None else kept
 
-    All ranks order messages by their first four fields. The earliest message that is still
-    under way is then first in line at both its ends, so bounded buffers cannot deadlock.
-    """
+    def _stream(self, outgoing: bool) -> Iterator[Message]:
+        paths = [p for p in self._cargo if (p[0] == self._rank and bool(p[1])) == outgoing]
+        return iter(heapq.merge(*map(self._along, paths), key=itemgetter(0)))
 
-    turn: int
-    shift: int
-    source: int
-    targets: tuple[int, ...]
-    boxes: list[Box]
-    nbytes: int
-
-
-class TransferPlan(NamedTuple):
-    sends: list[Message]
-    receives: list[Message]  # local copies among them, which fixes the order of sums
-    views: list[dict[Cell, tuple[Cell, slice, slice]]]  # by leg: the borrowed target cells
-
-
-Route = tuple[int, tuple[int, ...]]  # a sender and its receivers
-
-
-def _weight(plan: TransferPlan) -> int:
-    return sum(200 + 450 * len(message.boxes) for message in plan.sends + plan.receives)
-
-
-@memoized(_weight)
-def plan_transfer(legs: tuple[Leg, ...], rank: int, ranks: int, chunk_bytes: int) -> TransferPlan:
-    """Plan `rank`'s part in moving all legs at once, in messages of at most `chunk_bytes`."""
-    cargo: dict[Route, list[Box]] = defaultdict(list)
-    plan = TransferPlan([], [], [{} for _ in legs])
-    for number, leg in enumerate(legs):
-        for source, target, rows, cols in _shared_cells(leg, rank):
-            routes = list(_routes(leg, source, target, rank))
-            if (rank, (rank,)) in routes and (view := _view(leg, target, rows, cols)):
-                plan.views[number][target] = source, *view
-                routes.remove((rank, (rank,)))
-            for route in routes:
-                cargo[route] += (
-                    Box(number, source, target, *strands, 0)
-                    for strands in _chunks(leg, rows, cols, chunk_bytes // leg.itemsize)
-                )
-    for (sender, receivers), boxes in cargo.items():
-        queue = plan.receives if rank in receivers else plan.sends
-        for turn, (load, nbytes) in enumerate(_loads(boxes, legs, chunk_bytes)):
-            shift = (receivers[0] - sender) % ranks
-            queue.append(Message(turn, shift, sender, receivers, load, nbytes))
-    for queue in plan.sends, plan.receives:
-        queue.sort(key=lambda message: message[:4])
-    return plan
+    def _along(self, path: Route) -> Iterator[Message]:
+        origin, hops = path
+        # Ranks start with different partners, so that no receiver is everyone's first.
+        shift = (hops[0][1] - origin) % self._ranks if hops else 0
+        sender = next((sender for sender, receiver in hops if receiver == self._rank), origin)
+        peers = tuple(receiver for sender, receiver in hops if sender == self._rank)
+        for turn, load in enumerate(loads(self._cargo[path], self._legs, self._chunk_bytes)):
+            yield Message((turn, shift, path), origin, sender, peers, *load)
 
 
-def _shared_cells(leg: Leg, rank: int) -> Iterator[tuple[Cell, Cell, list[Strand], list[Strand]]]:
-    """Each source cell and target cell that meet, where `rank` holds either, in a common order."""
-    sources, targets = leg.source.owners.cells(rank), leg.target.owners.cells(rank)
-    if not sources and not targets:
+@memoized(lambda plan: plan.nbytes)
+def plan_transfer(
+    legs: tuple[Leg, ...], rank: int, topology: Topology, chunk_bytes: int
+) -> TransferPlan:
+    return TransferPlan(legs, rank, topology, chunk_bytes)
+
+
+def _routed_shares(
+    number: int, leg: Leg, rank: int, topology: Topology
+) -> Iterator[tuple[Share, Route]]:
+    """The shares that `rank` handles, in an order that is the same for all ranks on a route."""
+    source, target = leg.source, leg.target
+    sources, targets = source.owners.cells(rank), target.owners.cells(rank)
+    if not (sources or targets) or not target.owners.depth:
         return
-    rows, cols = (
-        overlap(leg.source.rows, leg.target.rows),
-        overlap(leg.source.cols, leg.target.cols),
+    rows, cols = overlap(source.rows, target.rows), overlap(source.cols, target.cols)
+    meetings = sorted(
+        {
+            (i, j, p, q, row_pair, col_pair)
+            for i, j in sources
+            for p, row_pair in rows.by_source.get(i, ())
+            for q, col_pair in cols.by_source.get(j, ())
+        }
+        | {
+            (i, j, p, q, row_pair, col_pair)
+            for p, q in targets
+            for i, row_pair in rows.by_target.get(p, ())
+            for j, col_pair in cols.by_target.get(q, ())
+        }
     )
-    meetings = {
-        ((i, j), (p, q), row_pair, col_pair)
-        for i, j in sources
-        for p, row_pair in rows.by_source.get(i, ())
-        for q, col_pair in cols.by_source.get(j, ())
-    } | {
-        ((i, j), (p, q), row_pair, col_pair)
-        for p, q in targets
-        for i, row_pair in rows.by_target.get(p, ())
-        for j, col_pair in cols.by_target.get(q, ())
-    }
-    for source, target, row_pair, col_pair in sorted(meetings):
-        yield source, target, rows.strands(row_pair), cols.strands(col_pair)
-
-
-def _routes(leg: Leg, source: Cell, target: Cell, rank: int) -> Iterator[Route]:
-    """`rank`'s routes for what two cells share. A rank that holds it already serves itself."""
-    senders, receivers = leg.source.owners.of(source), leg.target.owners.of(target)
-    if not senders or not receivers:
+    if not meetings:
         return
-    both = set(senders).intersection(receivers)
-    if leg.target.owners.partial:
-        receivers = (min(both) if both else _in_turn(receivers, source, leg.source.owners),)
-    if rank in both and rank in receivers:
-        yield rank, (rank,)
-    if not leg.source.owners.partial:
-        receivers = tuple(other for other in receivers if other not in both)
-        senders = (min(both) if both else _in_turn(senders, target, leg.target.owners),)
-    for sender in senders:
-        involved = rank == sender or rank in receivers
-        if involved and (others := tuple(other for other in receivers if other != sender)):
-            yield sender, others
-
-
-def _in_turn(ranks: tuple[int, ...], cell: Cell, owners: Owners) -> int:
-    """One of several equal ranks, chosen by the other end's cell so that they share the load."""
-    return ranks[(cell[0] * owners.table.shape[1] + cell[1] + cell[0]) % len(ranks)]
+    source_cells = np.array([i * source.cols.count + j for i, j, *_ in meetings])
+    target_cells = np.array([p * target.cols.count + q for _, _, p, q, *_ in meetings])
+    hops = route(source.owners, target.owners, source_cells, target_cells, topology)
+    for (meeting, origin), group in groupby(sorted(np.array(hops).T.tolist()), itemgetter(0, 1)):
+        pairs = [(sender, receiver) for _, _, sender, receiver in group]
+        remote = tuple(pair for pair in pairs if pair[1] != origin)
+        paths: list[Route] = [(origin, ())] if origin == rank and len(remote) < len(pairs) else []
+        paths += [(origin, remote)] if any(rank in hop for hop in remote) else []
+        i, j, p, q, row_pair, col_pair = meetings[meeting]
+        for path in paths:
+            yield (
+                Share(number, (i, j), (p, q), rows.strands(row_pair), cols.strands(col_pair)),
+                path,
+            )
 
 
 def _view(
@@ -153,38 +129,3 @@ def _view(
         ):
             return row_slice, col_slice
     return None
-
-
-def _chunks(
-    leg: Leg, rows: list[Strand], cols: list[Strand], most: int
-) -> Iterator[tuple[Strand, Strand]]:
-    """Cut rows by columns into boxes of at most `most` entries, in the order of memory."""
-    fast, slow = (cols, rows) if leg.row_major else (rows, cols)
-    longest = max(strand.size for strand in fast)
-    if leg.transposing:
-        across = min(TRANSPOSED_SIDE, max(strand.size for strand in slow))
-        longest = min(longest, max(1, most // across))
-    longest = min(longest, most)
-    fast = [piece for strand in fast for piece in strand.cut(longest)]
-    for strand in slow:
-        for piece in strand.cut(most // longest):
-            for other in fast:
-                yield (piece, other) if leg.row_major else (other, piece)
-
-
-def _loads(
-    boxes: list[Box], legs: tuple[Leg, ...], chunk_bytes: int
-) -> Iterator[tuple[list[Box], int]]:
-    """Fill messages with boxes, in order."""
-    load: list[Box] = []
-    end = 0
-    for box in boxes:
-        itemsize = legs[box.leg].itemsize
-        nbytes = box.rows.size * box.cols.size * itemsize
-        offset = -(-end // itemsize) * itemsize
-        if offset + nbytes > chunk_bytes:
-            yield load, end
-            load, offset = [], 0
-        load.append(Box(*box[:5], offset))
-        end = offset + nbytes
-    yield load, end

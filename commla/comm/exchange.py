@@ -1,0 +1,72 @@
+"""Streaming one rank's messages through a transport, a few at a time."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from commla.comm import traffic
+from commla.comm.cargo import Cargo
+from commla.comm.context import Context
+from commla.comm.mpi import MPI
+from commla.comm.tasks import any_of
+from commla.comm.transports.messages import MessageTransport
+from commla.plan.messages import Message
+from commla.plan.transfer import TransferPlan
+
+CACHED_BYTES = 2 << 20  # under way at once when a rank does nothing else, to stay in cache
+
+
+class Flight(NamedTuple):
+    message: Message
+    steps: Iterator[list[MPI.Request]]
+    requests: list[MPI.Request]  # a completed request is falsy
+
+
+async def exchange(
+    context: Context,
+    plan: TransferPlan,
+    cargo: Cargo,
+    transport: MessageTransport,
+    background: bool,
+) -> None:
+    """Messages are unpacked in the plan's order, whatever order they arrive in."""
+    outgoing, incoming = iter(plan.messages(outgoing=True)), iter(plan.messages(outgoing=False))
+    sending: deque[Flight] = deque()
+    arriving: deque[Flight] = deque()
+    passing_on: deque[Flight] = deque()
+    queues = sending, arriving, passing_on
+    window = transport.slots * transport.chunk_bytes if background else CACHED_BYTES
+
+    def has_room(flights: deque[Flight], others: int = 0) -> bool:
+        return len(flights) + others < transport.slots and (
+            sum(flight.message.nbytes for flight in flights) < window
+        )
+
+    def copy_locally(message: Message) -> Iterator[list[MPI.Request]]:
+        yield []
+        cargo.unpack(message, None)
+        yield []
+
+    while True:
+        while has_room(arriving, len(passing_on)) and (message := next(incoming, None)):
+            is_local = message.sender == context.rank
+            steps = copy_locally(message) if is_local else transport.receive(message, cargo)
+            arriving.append(Flight(message, steps, next(steps)))
+        while has_room(sending) and (message := next(outgoing, None)):
+            steps = transport.send(message, cargo)
+            sending.append(Flight(message, steps, next(steps)))
+        if not any(queues):
+            return
+        if all(any(queue[0].requests) for queue in queues if queue):
+            await any_of([r for queue in queues for flight in queue for r in flight.requests if r])
+        while arriving and not any(arriving[0].requests):
+            message, steps, _ = arriving.popleft()
+            passing_on.append(Flight(message, steps, next(steps)))
+        for queue in sending, passing_on:
+            while queue and not any(queue[0].requests):
+                message, steps, _ = queue.popleft()
+                next(steps, None)
+                for peer in message.peers:
+                    traffic.record(message.nbytes, off_node=peer not in context.neighbours)

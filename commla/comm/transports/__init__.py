@@ -1,0 +1,1 @@
+"""The ways a message's bytes get from one rank to another."""

@@ -1,0 +1,99 @@
+"""How ranks are grouped into nodes, racks and further tiers, and what the links between cost."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from commla.layout.axis import Indices, fingerprint
+
+NODE_BYTES_PER_SECOND = 5e9  # packed, handed over and unpacked between two ranks of a node
+LINK_BYTES_PER_SECOND = 0.25e9  # one core's share of the link out of its node
+TAPER = 2  # how much less each further tier gives a core, unless the user says
+LINK_SECONDS = 2e-6
+
+
+class Tier(NamedTuple):
+    """One level of the network: "node" first, if it is described, and then racks and so on.
+
+    A group holds `size` consecutive groups of the tier below, or those with the same label:
+    `labels` has one for each, in the order of their lowest ranks. `bandwidth`, in bytes a second,
+    and `latency`, in seconds, describe the link out of one group.
+    """
+
+    name: str
+    size: int | None = None
+    bandwidth: float | None = None
+    latency: float | None = None
+    labels: Sequence[Hashable] | None = None
+
+
+class Topology:
+    """`groups[t][rank]` is a rank's group in tier `t`; tier 0 is the nodes.
+
+    Two ranks are at distance 0 if they are one, 1 within a node, 2 within a rack, and so on.
+    """
+
+    def __init__(self, nodes: ArrayLike, tiers: Sequence[Tier] = (), threads: int = 1) -> None:
+        if not tiers or tiers[0].name != "node":
+            tiers = Tier("node"), *tiers
+        self.names = [tier.name for tier in tiers]
+        self.groups = [_numbered(nodes)]
+        for tier in tiers[1:]:
+            self.groups.append(_parents(tier, int(self.groups[-1].max()) + 1)[self.groups[-1]])
+        self.nodes = self.groups[0]
+        self.ranks, self.node_count = len(self.nodes), int(self.nodes.max()) + 1
+
+        # By distance. All ranks of a group share its link, and the slowest link sets the pace.
+        costs, latencies = [0, 1 / NODE_BYTES_PER_SECOND], [0.0, 0.0]
+        for level, (tier, groups) in enumerate(zip(tiers, self.groups, strict=True)):
+            default = LINK_BYTES_PER_SECOND * threads / TAPER**level
+            share = tier.bandwidth / np.bincount(groups).max() if tier.bandwidth else default
+            costs.append(max(costs[-1], 1 / share))
+            latencies.append(
+                latencies[-1] + (LINK_SECONDS if tier.latency is None else tier.latency)
+            )
+        self.seconds_per_byte: NDArray[np.float64] = np.array(costs)
+        self.latencies: NDArray[np.float64] = np.array(latencies)
+        self.diameter = 1 + sum(bool(groups.any()) for groups in self.groups)
+        self._digest = fingerprint(*self.groups, np.array(costs + latencies).view(np.int64))
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether all pairs of ranks are equally far apart."""
+        return all(groups.max() in (0, self.ranks - 1) for groups in self.groups)
+
+    def distance(self, a: Any, b: Any) -> Any:
+        return sum((groups[a] != groups[b] for groups in self.groups), np.not_equal(a, b) + 0)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Topology) and (self._digest, self.names) == (
+            other._digest,
+            other.names,
+        )
+
+    def __hash__(self) -> int:
+        return hash(self._digest)
+
+
+def uniform(ranks: int, per_node: int, tiers: Sequence[Tier] = (), threads: int = 1) -> Topology:
+    """Each run of `per_node` ranks is a node."""
+    return Topology(np.arange(ranks) // per_node, tiers, threads)
+
+
+def _numbered(labels: ArrayLike) -> Indices:
+    """Labels as 0, 1, 2 ... in the order of their first appearance."""
+    _, firsts, inverse = np.unique(labels, return_index=True, return_inverse=True)
+    return firsts.argsort().argsort()[inverse]
+
+
+def _parents(tier: Tier, children: int) -> Indices:
+    if tier.labels is None:
+        return np.arange(children) // (tier.size or children)
+    if len(tier.labels) != children:
+        raise ValueError(
+            f"tier {tier.name!r} has {len(tier.labels)} labels, "
+            f"but the tier below has {children} groups"
+        )
+    return _numbered([repr(label) for label in tier.labels])
