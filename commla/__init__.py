@@ -3,6 +3,7 @@
 from numpy.linalg import LinAlgError
 from scipy.linalg import LinAlgWarning
 
+from commla import collectives
 from commla.comm.mpi import abort_on_uncaught_exceptions
 from commla.comm.settings import options
 from commla.comm.traffic import Traffic, traffic
@@ -10,12 +11,14 @@ from commla.creation import eye, from_function, from_local, random, scatter, zer
 from commla.io import load, save
 from commla.layout.constructors import block_cyclic, blocked
 from commla.layout.layout import Layout
+from commla.layout.topology import Tier
 from commla.linalg.factors import CholeskyFactor, LUFactor, cho_factor, cholesky, lu_factor, slogdet
 from commla.linalg.norms import norm
 from commla.linalg.products import matmul, redistribute, transform
 from commla.linalg.solves import cho_solve, lu_solve, solve_triangular
 from commla.linalg.systems import inv, solve
 from commla.matrix import DistMatrix
+from commla.prediction import Prediction, predict
 
 __version__ = "0.1.0"
 
@@ -26,12 +29,15 @@ __all__ = [
     "Layout",
     "LinAlgError",
     "LinAlgWarning",
+    "Prediction",
+    "Tier",
     "Traffic",
     "block_cyclic",
     "blocked",
     "cho_factor",
     "cho_solve",
     "cholesky",
+    "collectives",
     "eye",
     "from_function",
     "from_local",
@@ -42,6 +48,7 @@ __all__ = [
     "matmul",
     "norm",
     "options",
+    "predict",
     "random",
     "redistribute",
     "save",

@@ -113,7 +113,7 @@ def test_relabeling_keeps_as_much_as_the_best_permutation(seed, dense_ranks, mon
     )
     before, after = owner_table(source), owner_table(target)
     best = max((np.array(labels)[after] == before).sum() for labels in permutations(range(5)))
-    assert (owner_table(relabel.relabeled(source, target, 5)) == before).sum() == best
+    assert (owner_table(relabel.relabeled(source, target, uniform(5, 1))) == before).sum() == best
 
 
 @pytest.mark.parametrize("seed", range(20))

@@ -4,6 +4,7 @@ from functools import partial
 
 import numpy as np
 
+from commla.algorithms.lower_blocks import lower_moves
 from commla.algorithms.update import Work, product_pieces
 from commla.algorithms.working_copy import prepare
 from commla.comm.shards import Shards
@@ -21,7 +22,7 @@ def cholesky(
     """A = L L^H from A's lower triangle. Returns L, in a lower triangle, and LAPACK's `info`."""
     plan, work, factor = prepare("cholesky", A, out, overwrite, grid, reserved)
     if work is not A:
-        finish(transfer(*(Move(A[k.start :, k], work[k.start :, k]) for k in plan.panels())))
+        finish(transfer(*lower_moves(A, work, plan.width)))
     failures = _factor(work, factor, plan)
     n = A.shape[0]
     first = A.context.combine(np.array([min(failures, default=n + 1)]), "min")

@@ -1,40 +1,59 @@
 """2.5D LU factorization with tournament pivoting, right-looking, with a look-ahead of one panel."""
 
+from collections.abc import Callable
+
 from commla.algorithms import pivoting
+from commla.algorithms.lower_blocks import lower_moves
 from commla.algorithms.row_mask import RowMask
 from commla.algorithms.update import Work, product_pieces
 from commla.algorithms.working_copy import prepare
 from commla.comm.shards import Shards
-from commla.comm.tasks import finish, overlap
+from commla.comm.tasks import Task, finish, overlap
 from commla.comm.transfer import Move, fetch, transfer
 from commla.layout.axis import Axis, Indices
 from commla.layout.grid import GridShape
 from commla.plan.factor import FactorPlan, diagonal_block
 
+PanelFactorizer = Callable[[Shards], Task[pivoting.Pivots]]
+
 
 def lu(
-    A: Shards, out: Shards | None, overwrite: bool, grid: GridShape | None, reserved: int = 0
+    A: Shards,
+    out: Shards | None,
+    overwrite: bool,
+    grid: GridShape | None,
+    reserved: int = 0,
+    factor_panel: PanelFactorizer = pivoting.factor_panel,
 ) -> tuple[Shards, Indices, int]:
     """P A = L U. Returns L and U in one matrix, and LAPACK's zero-based swaps and `info`."""
     plan, work, factors = prepare("lu", A, out, overwrite, grid, reserved)
     if work is not A:
         finish(transfer(Move(A, work)))
     mask = RowMask(plan.work.rows)
-    info = _factor(work, factors, mask, plan)
+    # A row of U knows its final place at once. A row of L does only when it becomes a pivot.
+    upper = None if plan.in_place else out
+    info = _factor(work, factors, upper, mask, plan, factor_panel)
     assembled, swaps = mask.assemble(factors, plan.panels())
     if out is None:
         return assembled, swaps, info
-    if factors is not out:
-        finish(transfer(Move(assembled, out)))
+    if upper is not None:
+        finish(transfer(*lower_moves(assembled, out, plan.width)))
     elif assembled.layout != out.layout:
-        # Rows go to their final ranks. A column depends on no other, so a panel's copy suffices.
+        # A column depends on no other, so a copy of one panel at a time suffices.
         for left in range(0, A.shape[1], plan.width):
             k = slice(left, left + plan.width)
             finish(transfer(Move(assembled[:, k].copy(), out[:, k])))
     return out, swaps, info
 
 
-def _factor(A: Shards, factors: Shards, mask: RowMask, plan: FactorPlan) -> int:
+def _factor(
+    A: Shards,
+    factors: Shards,
+    upper: Shards | None,
+    mask: RowMask,
+    plan: FactorPlan,
+    factor_panel: PanelFactorizer,
+) -> int:
     """`A` and `factors` shrink to their trailing parts as the steps go. Returns `info`."""
     backend = A.backend
 
@@ -42,7 +61,7 @@ def _factor(A: Shards, factors: Shards, mask: RowMask, plan: FactorPlan) -> int:
         """The pivots, and L's block column at the ranks that update with it."""
         column = A[:, :width]
         (panel,) = await fetch((column, plan.column_solvers(column.layout, step)))
-        pivots = await pivoting.factor_panel(panel)
+        pivots = await factor_panel(panel)
         (L,) = await fetch((panel, plan.left(column.layout)), borrow=False, background=True)
         if not plan.solves_in_place:
             await transfer(Move(L, factors[:, :width]), background=True)
@@ -56,7 +75,8 @@ def _factor(A: Shards, factors: Shards, mask: RowMask, plan: FactorPlan) -> int:
         if T.cells:
             backend.solve_triangular(T.local, U12.local, lower=True, unit=True)
         (U,) = await fetch((U12, plan.right(A12.layout.cols, width)))
-        await transfer(Move(U, factors[:width]))
+        k = slice(step * plan.width, step * plan.width + width)
+        await transfer(Move(U, factors[:width] if upper is None else upper[k, k.stop :]))
         return U
 
     def pivoted(M: Shards, rows: Axis, swaps: list[list[int]]) -> Shards:

@@ -9,9 +9,29 @@ from commla.layout.grid import GridShape
 from commla.plan.factor import Factorization, FactorPlan
 from commla.plan.factor_search import plan_factorization
 
+Kind = Literal["cholesky", "lu"]
+
+
+def factorization_plan(
+    kind: Kind,
+    A: Shards,
+    out: Shards | None,
+    overwrite: bool,
+    grid: GridShape | None,
+    reserved: int = 0,
+) -> FactorPlan:
+    scratch = A if out is None and overwrite else out
+    if scratch is not None and (scratch.conj or scratch.dtype != A.dtype):
+        scratch = None
+    layouts = [M.layout if M else None for M in (out, scratch)]
+    job = Factorization(
+        kind, A.layout, layouts[0], A.dtype, layouts[1], settings.current().block_size
+    )
+    return plan_within_limit(A.context, lambda m: plan_factorization(job, m, grid), reserved)
+
 
 def prepare(
-    kind: Literal["cholesky", "lu"],
+    kind: Kind,
     A: Shards,
     out: Shards | None,
     overwrite: bool,
@@ -22,20 +42,9 @@ def prepare(
 
     Without layers, and in the right layout, `out` or an `A` that may be overwritten is both.
     """
-    scratch = A if out is None and overwrite else out
-    if scratch is not None and (scratch.conj or scratch.dtype != A.dtype):
-        scratch = None
-    job = Factorization(
-        kind,
-        A.layout,
-        None if out is None else out.layout,
-        A.dtype,
-        None if scratch is None else scratch.layout,
-        settings.current().block_size,
-    )
-    plan = plan_within_limit(A.context, lambda m: plan_factorization(job, m, grid), reserved)
-    if scratch is not None and scratch.layout == plan.work:
-        return plan, scratch, scratch
+    plan = factorization_plan(kind, A, out, overwrite, grid, reserved)
+    if plan.in_place:
+        return plan, out or A, out or A
     # LU swaps rows, which LAPACK does in column-major arrays; Cholesky takes what is cheaper.
     row_major = kind == "cholesky" and A.row_major
     with allocating(A.context, plan.work):

@@ -16,3 +16,7 @@ def backend_for(device: str) -> Backend:
     if device != HOST.device:
         raise ValueError(f"device must be 'cpu', got {device!r}")
     return HOST
+
+
+def backend_of(array: object) -> Backend:
+    return HOST

@@ -3,9 +3,9 @@
 import argparse
 
 import commla
-from commla.cli import info
+from commla.cli import info, plan
 
-COMMANDS = {"info": info}
+COMMANDS = {"info": info, "plan": plan}
 
 
 def main() -> None:

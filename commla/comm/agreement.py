@@ -8,6 +8,7 @@ from types import TracebackType
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from commla.comm import settings
 from commla.comm.context import Context
@@ -33,7 +34,7 @@ class Agreement:
         self.facts.update(facts)
 
     def __enter__(self) -> Agreement:
-        if not self.context.comm:
+        if not self.context.is_alive:
             raise ValueError("the matrix's communicator has been freed")
         return self
 
@@ -44,8 +45,17 @@ class Agreement:
             return
         text = repr([*map(_signature, self.facts.values())])
         digest = int.from_bytes(blake2b(text.encode(), digest_size=7).digest())
-        mine = np.array([digest, -digest, error is not None, self.reserved_bytes], np.int64)
-        highest, lowest, failed, self.reserved_bytes = self.context.combine(mine, "max").tolist()
+        self._claim = np.array([digest, -digest, error is not None, self.reserved_bytes], np.int64)
+        self._settle(self.context.combine(self._claim, "max"), error)
+
+    def confirm(self) -> None:
+        """Agree once more on the same facts."""
+        outcome = self.context.combine(self._claim, "max")
+        if outcome.tobytes() != self._claim.tobytes():
+            self._settle(outcome, None)
+
+    def _settle(self, outcome: NDArray[np.int64], error: BaseException | None) -> None:
+        highest, lowest, failed, self.reserved_bytes = outcome.tolist()
         if failed:
             errors = self.context.from_all(None if error is None else _portable(error))
             rank, first = next((rank, e) for rank, e in enumerate(errors) if e is not None)

@@ -10,10 +10,12 @@ from numpy.typing import NDArray
 
 from commla.comm import node, settings
 from commla.comm.arena import Arena
-from commla.comm.buffers import BufferPool
+from commla.comm.buffers import Budget, BufferPool
 from commla.comm.mpi import MPI, Comm
 from commla.comm.tasks import completion, wait
 from commla.layout.topology import Topology
+from commla.plan.messages import Leg
+from commla.plan.transfer import TransferPlan, plan_transfer
 
 T = TypeVar("T")
 
@@ -37,6 +39,7 @@ class Context:
         self.default_memory_limit = int(DEFAULT_MEMORY_SHARE * min(shares))
         self.total_memory: int = sum(shares)
         self.pool = BufferPool()
+        self.agreed: dict[object, Any] = {}  # small calls that have been checked before
         self.arena: Arena | None = None
         self.has_sought_arena = False
         self._leaders: tuple[int, ...] = leaders
@@ -55,6 +58,10 @@ class Context:
             context = Context(comm)
             comm.Set_attr(_attribute_key(), context)
         return context
+
+    @property
+    def is_alive(self) -> bool:
+        return bool(self.comm)
 
     @property
     def memory_limit(self) -> int:
@@ -77,6 +84,11 @@ class Context:
             neighbours = frozenset(np.flatnonzero(nodes == nodes[self.rank]).tolist())
             self._described = key, Topology(nodes, tiers, self.threads), neighbours
         return self._described
+
+    def plan(self, legs: tuple[Leg, ...]) -> TransferPlan:
+        """This rank's part in a transfer."""
+        chunk_bytes = Budget.within(self.memory_limit).chunk_bytes
+        return plan_transfer(legs, self.rank, self.topology, chunk_bytes)
 
     def combine(self, values: NDArray[Any], operation: str) -> NDArray[Any]:
         """The "sum", "max" or "min" of a small host array over all ranks."""

@@ -14,6 +14,7 @@ from commla.comm.tasks import any_of
 from commla.comm.transports.messages import MessageTransport
 from commla.plan.messages import Message
 from commla.plan.transfer import TransferPlan
+from commla.plan.vector_messages import VectorStep
 
 CACHED_BYTES = 2 << 20  # under way at once when a rank does nothing else, to stay in cache
 
@@ -26,7 +27,7 @@ class Flight(NamedTuple):
 
 async def exchange(
     context: Context,
-    plan: TransferPlan,
+    plan: TransferPlan | VectorStep,
     cargo: Cargo,
     transport: MessageTransport,
     background: bool,

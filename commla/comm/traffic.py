@@ -27,6 +27,10 @@ def traffic() -> Iterator[Traffic]:
         _counters.reset(token)
 
 
+def is_counted() -> bool:
+    return bool(_counters.get())
+
+
 def record(nbytes: int, *, off_node: bool) -> None:
     for counter in _counters.get():
         counter.bytes += nbytes

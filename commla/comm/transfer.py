@@ -8,11 +8,12 @@ import numpy as np
 from commla.comm.buffers import Budget
 from commla.comm.cargo import Cargo, Move
 from commla.comm.exchange import exchange
+from commla.comm.rehearsal import Rehearsal
 from commla.comm.shards import Shards
 from commla.comm.transports.choice import choose
 from commla.layout.layout import Layout
 from commla.plan.messages import Leg
-from commla.plan.transfer import TransferPlan, plan_transfer
+from commla.plan.transfer import TransferPlan
 
 __all__ = ["Move", "fetch", "transfer"]
 
@@ -20,7 +21,9 @@ __all__ = ["Move", "fetch", "transfer"]
 async def transfer(*moves: Move, background: bool = False) -> None:
     """Carry out moves in one round. A `background` one, seldom polled, keeps more under way."""
     if moves:
-        await _run(moves, _plan(moves[0].source, [move.leg for move in moves]), background)
+        await _run(
+            moves, moves[0].source.context.plan(tuple(move.leg for move in moves)), background
+        )
 
 
 async def fetch(
@@ -43,7 +46,7 @@ async def fetch(
         legs.append(
             Leg(source.layout, layout, itemsize, source.row_major, False, borrow and as_it_is)
         )
-    plan = _plan(wanted[0][0], legs + [move.leg for move in also])
+    plan = wanted[0][0].context.plan((*legs, *(move.leg for move in also)))
     moves = []
     for (source, layout), views in zip(wanted, plan.views, strict=False):
         summed = source.layout.owners.partial
@@ -62,14 +65,10 @@ async def fetch(
     return [move.target for move in moves]
 
 
-def _plan(anchor: Shards, legs: list[Leg]) -> TransferPlan:
-    context = anchor.context
-    chunk_bytes = Budget.within(context.memory_limit).chunk_bytes
-    return plan_transfer(tuple(legs), context.rank, context.topology, chunk_bytes)
-
-
 async def _run(moves: Sequence[Move], plan: TransferPlan, background: bool) -> None:
     context, backend = moves[0].source.context, moves[0].source.backend
+    if isinstance(context, Rehearsal):
+        return
     transport = choose(context, backend, Budget.within(context.memory_limit), plan.largest_bytes)
     if not plan.is_idle:
         await exchange(context, plan, Cargo(moves), transport, background)

@@ -147,6 +147,11 @@ class Axis:
         lengths = np.diff(cuts, append=self.extent)
         return Axis(lengths[order], shares.searchsorted(cuts[order], "right") - 1, count)
 
+    @memoized(_weight)
+    def joined(self, count: int) -> Axis:
+        """Merge neighbouring parts so that there are `count`, a divisor."""
+        return Axis(self.lengths, self.parts // (self.count // count), count)
+
     def take(self, indices: Indices) -> Axis:
         """The axis whose index `i` is stored where this one's `indices[i]` is.
 

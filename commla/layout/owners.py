@@ -35,8 +35,15 @@ class Owners:
         """The fewest ranks that a communicator needs to hold this table."""
         return int(self.table.max()) + 1
 
+    @cached_property
+    def is_one_each(self) -> bool:
+        """Whether no rank holds several cells."""
+        return bool(np.bincount(self.table.ravel()).max(initial=0) <= 1)
+
     def cells(self, rank: int) -> list[Cell]:
         """The cells that a rank holds, in row-major order."""
+        if rank < 0:
+            return []
         if rank not in self._cells:
             rows, cols, _ = (self.table == rank).nonzero()
             self._cells[rank] = list(zip(rows.tolist(), cols.tolist(), strict=True))

@@ -47,7 +47,7 @@ def redistribute(A: DistMatrix, layout: Layout, *, relabel: bool = False) -> Dis
         layout = call.layout(layout, source.shape)
         call.flags(relabel=relabel)
         if relabel:
-            layout = relabeled(source.layout, layout, call.context.size)
+            layout = relabeled(source.layout, layout, call.context.topology)
         target = source.new(layout, row_major=source.row_major)
     finish(transfer(Move(source, target)))
     return DistMatrix(target)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -33,7 +34,9 @@ class FactorPlan:
     width: int  # of a panel, in whole blocks; wide panels make GEMM fast
     spread: int  # over how many ranks of a grid row a block column may be solved
     work: Layout  # the trailing matrix: block-cyclic, in partial sums over the layers
+    in_place: bool  # in the caller's matrix, with no working copy
     seconds: float
+    total_bytes: int  # roughly
     workspace_bytes: int
 
     @property
@@ -45,13 +48,16 @@ class FactorPlan:
         """Whether a block column is factored where it lies."""
         return not self.layered and (self.width == self.block or self.grid.shape[1] == 1)
 
-    @property
+    @cached_property
     def home(self) -> Layout:
-        """Where the factors gather: the working layout, its columns dealt over the layers too."""
+        """Where the factors gather: each layer keeps the slices of the panels that it was sent."""
         pr, pc, layers = self.grid.shape
-        cols = Axis.cyclic(self.work.shape[1], self.block, pc * layers)
-        owners = Owners(self.grid.ranks.swapaxes(1, 2).reshape(pr, pc * layers))
-        return Layout(self.work.rows, cols, owners)
+        columns = np.arange(self.work.shape[1])
+        slices = Axis.even(self.width, layers).locate(columns % self.width)[0]
+        cols = Axis(
+            np.ones_like(columns), columns // self.block % pc * layers + slices, pc * layers
+        )
+        return Layout(self.work.rows, cols, Owners(self.grid.ranks.reshape(pr, pc * layers)))
 
     def panels(self) -> list[slice]:
         extent = min(self.work.shape)

@@ -6,11 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from commla.layout.axis import Indices
-from commla.plan.machine import COPY_BYTES_PER_SECOND, MESSAGE_SECONDS, Machine, gemm_slowdown
+from commla.plan.machine import COPY_BYTES_PER_SECOND, Machine, gemm_slowdown
 
 STEP_SECONDS = 200e-6  # Python's time for one panel
 CALL_SECONDS = 10e-6  # and for one kernel
-PIVOT_PLANNING_SECONDS = 1.2e-3  # a panel's transfers are planned anew if rows are distributed
+PIVOT_PLANNING_SECONDS = 0.6e-3  # a panel's transfers are planned anew if rows are distributed
 FAN_IN = 4  # ranks whose winners meet in one game of a tournament
 PANEL_SLOWDOWN = 1.6  # a panel's flops against GEMM's
 
@@ -23,6 +23,15 @@ class Candidates(NamedTuple):
     width: Indices
 
 
+class Estimates(NamedTuple):
+    """For each candidate, without the way in and out."""
+
+    seconds: NDArray[np.float64]  # with no data moving
+    moved_bytes: NDArray[np.float64]  # in all
+    busiest_bytes: NDArray[np.float64]  # on the critical path
+    panel_bytes: NDArray[np.float64]  # that a rank holds at once
+
+
 def solver_spread(kind: str, cols: Any, layers: Any, blocks: Any) -> Any:
     """Over how many ranks of a grid row a panel of `blocks` blocks is solved.
 
@@ -33,8 +42,7 @@ def solver_spread(kind: str, cols: Any, layers: Any, blocks: Any) -> Any:
 
 def estimate(
     kind: str, shape: tuple[int, int], dtype: np.dtype[Any], grids: Candidates, machine: Machine
-) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
-    """The seconds, and the bytes of panels that a rank holds at once."""
+) -> Estimates:
     pr, pc, layers, block, nb = (side.astype(np.float64) for side in grids)
     m, n = (float(max(1, side)) for side in shape)
     k = min(m, n)
@@ -69,18 +77,14 @@ def estimate(
     left = column_entries * (pc - 1 / layers)
     right = row_entries * (pr - 1 / layers if pivoting else pr - 1)
     sums = column_entries * (layers - layers / holders + 1 - 1 / layers)
-    pivot_rows = pivoting * row_entries * (layers - 1 / pr + (2 - 1 / layers - 1 / pr) * 1.5)
+    pivot_rows = pivoting * row_entries * (layers - 1 / pr + (1 - 1 / pr / layers))
     diagonals = k * nb * (np.minimum(solvers, np.maximum(pr, m / nb / 8)) - 1 + pivoting * (pc - 1))
-    entries = (left + right + sums + pivot_rows + 2 * diagonals) / ranks
-    entries += left / solvers / ranks**0.5 / 4
-    moving = dtype.itemsize * (
-        entries / machine.link_bytes_per_second
-        + ((layers > 1) * height * width + (holders > 1) * 3 * column_entries / ranks)
-        / COPY_BYTES_PER_SECOND
-    )
+    moved = left + right + sums + pivot_rows + (1 + pivoting) * diagonals
+    busiest = moved / ranks + left / solvers / ranks**0.5 / 8
+    copied = (layers > 1) * height * width + (holders > 1) * 3 * column_entries / ranks
     overhead = steps * (
         STEP_SECONDS
-        + (pr + pc + 2 * holders - 4) * 3 * MESSAGE_SECONDS
+        + (pr + pc + 2 * holders - 4) * 3 * machine.message_seconds
         + pivoting * ((pr > 1) * PIVOT_PLANNING_SECONDS + np.log2(solvers) * STEP_SECONDS)
     )
 
@@ -90,4 +94,5 @@ def estimate(
     solving = tall * (holders > 1) + wide * (pivoting & (pr * layers > 1))
     scratch = tall + (passes > 1) * 3 * FAN_IN * nb
     panel_entries = nb * (2 * (tall + wide) / layers + solving + scratch + 2 * nb)
-    return computing + moving + overhead, panel_entries * dtype.itemsize
+    seconds = computing + overhead + copied * dtype.itemsize / COPY_BYTES_PER_SECOND
+    return Estimates(seconds, *(x * dtype.itemsize for x in (moved, busiest, panel_entries)))

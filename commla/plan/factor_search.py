@@ -2,44 +2,56 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from commla.layout.axis import Axis
-from commla.layout.grid import GridShape, grid_shapes
+from commla.layout.grid import Grid, GridShape, grid_shapes
 from commla.layout.layout import Layout
 from commla.layout.memo import memoized
+from commla.layout.topology import Topology
+from commla.plan.choosing import best_plan
 from commla.plan.factor import Factorization, FactorPlan
 from commla.plan.factor_cost import Candidates, estimate, solver_spread
+from commla.plan.flow import flow
 from commla.plan.machine import COPY_BYTES_PER_SECOND, Machine, NoRoomError
-from commla.plan.placement import place
-from commla.plan.volume import held_entries, kept_entries
+from commla.plan.placement import placements
 
 BLOCKS = (16, 32, 64, 128, 256)
 WIDTHS = (16, 32, 64, 128, 192, 256, 384, 512)
-SHORTLIST = 2
+# Copies of diagonal blocks move about 10 / panels as much as the panels do, so over a network
+# there are this many panels or more, unless that would make them narrower than NARROW.
+MIN_PANELS, NARROW = 32, 64
+SHORTLIST = 3
 
 
 @memoized(lambda plan: 4 * plan.grid.ranks.nbytes)
 def plan_factorization(job: Factorization, machine: Machine, shape: GridShape | None) -> FactorPlan:
     """The fastest plan within the memory limit, on a grid of `shape` if one is given."""
     candidates = _candidates(job, machine, shape)
-    seconds, panel_bytes = estimate(job.kind, job.a.shape, job.dtype, candidates, machine)
+    estimates = estimate(job.kind, job.a.shape, job.dtype, candidates, machine)
+    seconds = estimates.seconds + estimates.busiest_bytes / machine.link_bytes_per_second
     # The estimate leaves out the way in and out, which candidates that follow the caller's layout
     # are spared, wholly or in part: they get shortlists of their own.
     follows = _follow(job.a.rows, candidates.rows, candidates.block)
     follows &= _follow(job.a.cols, candidates.cols, candidates.block)
     stays = follows & (np.stack(candidates[:3], axis=1) == (*job.a.grid, 1)).all(axis=1)
-    workspace = panel_bytes + _copy_bytes(job, *candidates[:3]) * ~(stays & (job.a == job.scratch))
+    copies = _copy_bytes(job, *candidates[:3]) * ~(stays & (job.a == job.scratch))
+    workspace = estimates.panel_bytes + copies
     ranking = np.lexsort((seconds, np.maximum(workspace, machine.memory_limit)))
     shortlists = ranking[stays[ranking]], ranking[follows[ranking]], ranking
     shortlist = [i for best_first in shortlists for i in best_first[:SHORTLIST].tolist()]
     plans = [
-        _costed(job, machine, [int(side[i]) for side in candidates], seconds[i], panel_bytes[i])
+        plan
         for i in dict.fromkeys(shortlist)
+        for plan in _costed(
+            job, machine, [int(x[i]) for x in candidates], [x[i] for x in estimates]
+        )
     ]
-    best = min(plans, key=lambda p: (max(p.workspace_bytes, machine.memory_limit), p.seconds))
+    best = best_plan(plans, machine)
     if best.workspace_bytes > machine.memory_limit:
         raise NoRoomError(best.workspace_bytes)
     return best
@@ -51,11 +63,17 @@ def _candidates(job: Factorization, machine: Machine, shape: GridShape | None) -
     shapes = np.array([shape]) if shape else np.concatenate([*map(grid_shapes, sorted(counts))])
     if not shape and np.prod(job.a.grid) <= machine.ranks:
         shapes = np.append(shapes, [(*job.a.grid, 1)], axis=0)
-    blocks = {block for block in (*BLOCKS, job.a.rows.block, job.a.cols.block) if block}
+    own = {block for block in (job.a.rows.block, job.a.cols.block) if block}
+    blocks = {*BLOCKS, *own}
     if job.width:
         cuts = {(block, job.width) for block in (*blocks, job.width) if job.width % block == 0}
     else:
         cuts = {(block, max(1, width // block) * block) for block in blocks for width in WIDTHS}
+        if machine.topology.node_count > 1:
+            widest = max(NARROW, min(job.a.shape) // MIN_PANELS)
+            cuts = {
+                (block, width) for block, width in cuts if width <= max(widest, min(own, default=0))
+            }
     table = np.hstack([shapes.repeat(len(cuts), axis=0), np.tile(sorted(cuts), (len(shapes), 1))])
     return Candidates(*table.T)
 
@@ -74,33 +92,52 @@ def _copy_bytes(job: Factorization, pr: Any, pc: Any, layers: Any) -> Any:
 
 
 def _costed(
-    job: Factorization,
-    machine: Machine,
-    candidate: list[int],
-    seconds: float,
-    panel_bytes: float,
-) -> FactorPlan:
+    job: Factorization, machine: Machine, candidate: list[int], estimated: list[float]
+) -> Iterator[FactorPlan]:
     """Place the grid's ranks, and add the way in and out to an estimate."""
     pr, pc, layers, block, width = candidate
+    seconds, moved_bytes, busiest_bytes, panel_bytes = estimated
     rows, cols = Axis.cyclic(job.a.shape[0], block, pr), Axis.cyclic(job.a.shape[1], block, pc)
     callers = [job.a] if job.out is None else [job.a, job.out]
-    grid = place(
-        (pr, pc, layers),
-        lambda grid: [(caller, Layout(rows, cols, grid.sums)) for caller in callers],
-        machine.ranks,
-    )
-    work = Layout(rows, cols, grid.sums)
     spread = int(solver_spread(job.kind, pc, layers, width // block))
-    itemsize = job.dtype.itemsize
-    share = 0.5 if job.kind == "cholesky" else 1
-    for caller in callers:
-        kept = kept_entries(caller, work, machine.ranks)
-        sent = held_entries(caller, machine.ranks) - kept
-        received = (held_entries(work, machine.ranks) - kept) / layers
-        seconds += (
-            share * itemsize * max(sent.max(), received.max()) / machine.link_bytes_per_second
+    entry_bytes = job.dtype.itemsize / (2 if job.kind == "cholesky" else 1)  # a triangle is half
+
+    def transfers(grid: Grid) -> list[tuple[Layout, Layout]]:
+        return [(caller, Layout(rows, cols, grid.sums)) for caller in callers]
+
+    for grid in placements((pr, pc, layers), transfers, (1, 1, 1), machine.topology):
+        work = Layout(rows, cols, grid.sums)
+        ways = [flow(caller, work, machine.topology) for caller in callers]
+        total = moved_bytes + entry_bytes * sum(way.by_distance.sum() for way in ways)
+        time = seconds + busiest_bytes * _panel_seconds_per_byte(grid, machine.topology)
+        time += entry_bytes * sum(way.seconds_per_byte for way in ways)
+        copying = entry_bytes * sum(way.kept.max() for way in ways) / COPY_BYTES_PER_SECOND
+        ragged = work.largest_cell * pr * pc / max(1, work.shape[0] * work.shape[1])
+        workspace = int(panel_bytes + ragged * _copy_bytes(job, pr, pc, layers))
+        plan = FactorPlan(
+            grid, block, width, spread, work, False, time + copying, int(total), workspace
         )
-        seconds += share * itemsize * kept.max() * (work != job.scratch) / COPY_BYTES_PER_SECOND
-    ragged = work.largest_cell * pr * pc / max(1, work.shape[0] * work.shape[1])
-    copies = 0 if work == job.scratch else ragged * _copy_bytes(job, pr, pc, layers)
-    return FactorPlan(grid, block, width, spread, work, seconds, int(panel_bytes + copies))
+        yield plan
+        if work == job.scratch:
+            # In place, U's rows cannot go to their final ranks until the end: they travel twice.
+            again = (job.kind == "lu" and job.out is not None) * (1 - 1 / pr) / 2
+            again *= work.shape[0] * work.shape[1] * entry_bytes
+            time += again / (pr * pc) / machine.link_bytes_per_second
+            changes: Any = {"seconds": time, "total_bytes": int(total + again)}
+            yield replace(plan, in_place=True, workspace_bytes=int(panel_bytes), **changes)
+
+
+def _panel_seconds_per_byte(grid: Grid, topology: Topology) -> float:
+    """The mean cost of a byte along the grid's sides, where panels and sums travel.
+
+    A line of the grid that touches g groups of a tier needs g - 1 hops over that tier's links.
+    """
+    costs, hops = topology.seconds_per_byte, max(1, sum(grid.shape) - 3)
+    seconds = costs[1]
+    for level, groups in enumerate(topology.groups):
+        lines = (np.sort(groups[grid.ranks], axis=side) for side in range(3))
+        crossings = sum(
+            (np.diff(line, axis=side) > 0).sum(axis=side).mean() for side, line in enumerate(lines)
+        )
+        seconds += (costs[level + 2] - costs[level + 1]) * crossings / hops
+    return float(seconds)

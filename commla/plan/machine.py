@@ -30,6 +30,10 @@ class Machine(NamedTuple):
         """Between the farthest ranks."""
         return 1 / self.topology.seconds_per_byte[self.topology.diameter]
 
+    @property
+    def message_seconds(self) -> float:
+        return MESSAGE_SECONDS + self.topology.latencies[self.topology.diameter]
+
     def products_per_second(self, dtype: np.dtype[Any]) -> float:
         """Multiply-adds in a large GEMM. A complex one is four real ones."""
         real_bytes, cost = (dtype.itemsize // 2, 4) if dtype.kind == "c" else (dtype.itemsize, 1)

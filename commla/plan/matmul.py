@@ -12,6 +12,7 @@ import numpy as np
 from commla.layout.axis import Axis
 from commla.layout.grid import Grid
 from commla.layout.layout import Layout
+from commla.layout.owners import Owners
 
 Axes = tuple[Axis, Axis, Axis]
 
@@ -45,6 +46,7 @@ class MatmulPlan:
     tile: tuple[int, int, int]  # the most of its m, n and k that a rank takes in one round
     result: Layout
     direct: bool  # GEMM writes straight into the result
+    passes: tuple[int, int]  # how often all of A and all of B are fetched
     seconds: float
     total_bytes: int
     workspace_bytes: int
@@ -71,3 +73,12 @@ class MatmulPlan:
 
 def working_layouts(grid: Grid, m: Axis, n: Axis, k: Axis) -> tuple[Layout, Layout, Layout]:
     return Layout(m, k, grid.left), Layout(k, n, grid.right), Layout(m, n, grid.sums)
+
+
+def shared_out(working: Layout) -> Layout:
+    """The cheapest layout to fetch from or to sum into: a cell's owners share its longer side."""
+    if max(working.rows.sizes) > max(working.cols.sizes):
+        return shared_out(working.T).T
+    rows, cols, depth = working.owners.table.shape
+    owners = Owners(working.owners.table.reshape(rows, cols * depth))
+    return Layout(working.rows, working.cols.regrouped(cols * depth), owners)

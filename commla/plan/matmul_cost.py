@@ -6,35 +6,24 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from commla.layout.axis import Axis
 from commla.layout.grid import Grid
 from commla.layout.layout import Layout
 from commla.layout.memo import memoized
 from commla.layout.overlap import overlap
-from commla.layout.owners import Owners
+from commla.plan.flow import flow
 from commla.plan.machine import (
     COPY_BYTES_PER_SECOND,
-    MESSAGE_SECONDS,
     Machine,
     gemm_slowdown,
 )
-from commla.plan.matmul import Axes, MatmulPlan, Product, working_layouts
-from commla.plan.volume import held_entries, kept_entries
+from commla.plan.matmul import Axes, MatmulPlan, Product, shared_out, working_layouts
 
 ROUND_SECONDS = 60e-6  # Python's time for one round
 MIN_TILE = 16
 
 
-def _cheapest_result(grid: Grid, m: Axis, n: Axis) -> Layout:
-    """Each layer keeps a share of the sum's longer side."""
-    pm, pn, pk = grid.shape
-    if max(n.sizes) >= max(m.sizes):
-        return Layout(m, n.regrouped(pn * pk), Owners(grid.ranks.reshape(pm, pn * pk)))
-    return Layout(m.regrouped(pm * pk), n, Owners(grid.ranks.swapaxes(1, 2).reshape(pm * pk, pn)))
-
-
-class _Flow(NamedTuple):
-    """The cost of one pass of an operand between the caller's layout and the grid."""
+class _Pass(NamedTuple):
+    """The cost of moving an operand once between the caller's layout and the grid."""
 
     seconds: float
     latency: float
@@ -42,38 +31,29 @@ class _Flow(NamedTuple):
     buffered: bool
 
 
-def _flow(
-    caller: Layout, working: Layout, converted: bool, job: Product, machine: Machine
-) -> _Flow:
-    needed, kept = (
-        held_entries(working, machine.ranks),
-        kept_entries(caller, working, machine.ranks),
+def _pass(source: Layout, target: Layout, converted: bool, job: Product, machine: Machine) -> _Pass:
+    moved, itemsize = flow(source, target, machine.topology), job.dtype.itemsize
+    rows, cols = overlap(source.rows, target.rows), overlap(source.cols, target.cols)
+    total = moved.by_distance.sum()
+    buffered = bool(converted or total or not (rows.slices_suffice and cols.slices_suffice))
+    partners = moved.partners / max(
+        1, min(moved.sent.astype(bool).sum(), moved.received.astype(bool).sum())
     )
-    served = held_entries(caller, machine.ranks) * working.owners.depth - kept
-    busiest = max((needed - kept).max(), served.max())
-    rows, cols = overlap(caller.rows, working.rows), overlap(caller.cols, working.cols)
-    buffered = bool(converted or busiest or not (rows.slices_suffice and cols.slices_suffice))
-    peers = np.bincount(rows.targets).max() * np.bincount(cols.targets).max() if busiest else 0
-    itemsize = job.dtype.itemsize
-    return _Flow(
-        itemsize * busiest / machine.link_bytes_per_second
-        + itemsize * buffered * kept.max() / COPY_BYTES_PER_SECOND,
-        peers * MESSAGE_SECONDS,
-        itemsize * (needed - kept).sum(),
+    return _Pass(
+        itemsize * (moved.seconds_per_byte + buffered * moved.kept.max() / COPY_BYTES_PER_SECOND),
+        partners * machine.message_seconds,
+        itemsize * total,
         buffered,
     )
 
 
 def costed_plan(job: Product, machine: Machine, grid: Grid, axes: Axes) -> MatmulPlan:
     """The plan on one grid, with the fastest tile that fits, or else the smallest."""
-    result = job.c or _cheapest_result(grid, *axes[:2])
     working = working_layouts(grid, *axes)
-    a, b, c = (
-        _flow(caller, layout, converted, job, machine)
-        for caller, layout, converted in zip(
-            (job.a, job.b, result), working, job.converted, strict=True
-        )
-    )
+    result = job.c or shared_out(working[2])
+    a = _pass(job.a, working[0], job.converted[0], job, machine)
+    b = _pass(job.b, working[1], job.converted[1], job, machine)
+    c = _pass(working[2], result, job.converted[2], job, machine)
     direct = working[2] == result and not job.converted[2]
 
     # Every way to cut a rank's m, n and k into tiles at once, one along each array dimension.
@@ -114,6 +94,7 @@ def costed_plan(job: Product, machine: Machine, grid: Grid, axes: Axes) -> Matmu
         (int(chosen(tm)), int(chosen(tn)), int(chosen(tk))),
         result,
         direct,
+        (int(chosen(a_passes)), int(chosen(b_passes))),
         float(chosen(seconds)),
         int(chosen(a.total_bytes * a_passes + b.total_bytes * b_passes) + c.total_bytes),
         int(chosen(workspace)),

@@ -14,8 +14,10 @@ from commla.layout.layout import Layout
 from commla.layout.memo import memoized
 from commla.layout.overlap import overlap
 from commla.layout.owners import Owners
+from commla.layout.topology import Topology
 
 DENSE_RANKS = 512  # beyond this the table of shared entries is sparse
+MAX_EDGES = 1 << 22  # of the sparse table; a tier whose groups would add more is not weighed
 
 Table: TypeAlias = NDArray[np.float64] | csr_array
 
@@ -42,18 +44,34 @@ def shared_entries(pairs: Iterable[tuple[Layout, Layout]], ranks: int) -> Table:
     return np.bincount(receivers * ranks + senders, entries, ranks * ranks).reshape(ranks, ranks)
 
 
-def best_labels(shared: Table) -> Indices:
-    """The permutation `labels` that makes the sum of `shared[t, labels[t]]` the largest.
+def best_labels(shared: Table, topology: Topology) -> Indices:
+    """The permutation `labels` that gives place `t` to the rank that gets its data cheapest.
 
     This is an exact linear assignment. Among equals it keeps the most ranks as they are.
     """
-    ranks = shared.shape[0]
-    if isinstance(shared, np.ndarray):
-        if (shared.diagonal() >= shared.max(axis=1)).all():
-            return np.arange(ranks)
-        gains = shared + np.eye(ranks) / (ranks + 1)
-        return np.asarray(linear_sum_assignment(gains, maximize=True)[1], np.int64)
-    return _sparse_labels(shared)
+    ranks, gains = topology.ranks, _savings(shared, topology)
+    if not isinstance(gains, np.ndarray):
+        return _sparse_labels(gains)
+    if (gains.diagonal() >= gains.max(axis=1)).all():
+        return np.arange(ranks)
+    return np.asarray(linear_sum_assignment(gains + np.eye(ranks) / (ranks + 1), maximize=True)[1])
+
+
+def _savings(shared: Table, topology: Topology) -> Table:
+    """`table[t, r]`: what rank `r` saves in place `t`, against getting all its data from afar.
+
+    Data in the rank's node is spared the link out of it, data in its rack the link out of that,
+    and so on. The unit is the cost of moving one entry within a node.
+    """
+    ranks, costs, savings = topology.ranks, topology.seconds_per_byte, shared
+    for level, groups in enumerate([] if topology.is_flat else topology.groups):
+        members = csr_array((np.ones(ranks), (np.arange(ranks), groups)))
+        in_group = shared @ members
+        if groups.any() and (in_group != 0).sum() * np.bincount(groups).max() <= MAX_EDGES:
+            savings = savings + in_group @ members.T * (
+                (costs[level + 2] - costs[level + 1]) / costs[1]
+            )
+    return savings
 
 
 def _sparse_labels(shared: csr_array) -> Indices:
@@ -77,7 +95,7 @@ def _sparse_labels(shared: csr_array) -> Indices:
 
 
 @memoized()
-def relabeled(source: Layout, target: Layout, ranks: int) -> Layout:
-    """`target` with its ranks permuted so that the least data moves from `source`."""
-    labels = best_labels(shared_entries([(source, target)], ranks))
+def relabeled(source: Layout, target: Layout, topology: Topology) -> Layout:
+    """`target` with its ranks permuted so that moving there from `source` costs the least."""
+    labels = best_labels(shared_entries([(source, target)], topology.ranks), topology)
     return Layout(target.rows, target.cols, Owners(labels[target.owners.table]))

@@ -3,6 +3,7 @@
 import heapq
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from functools import cached_property
 from itertools import groupby, islice
 from operator import itemgetter
 
@@ -40,7 +41,6 @@ class TransferPlan:
                 else:
                     self._cargo[path].append(share)
         self.is_idle = not self._cargo
-        self.largest_bytes = max(leg.source.largest_cell * leg.itemsize for leg in legs)
 
         # A short list of messages is kept. A long one would outgrow the buffers that it saves.
         most = store.capacity // 16 // MESSAGE_BYTES
@@ -48,6 +48,11 @@ class TransferPlan:
         self._kept = [queue if len(queue) <= most else None for queue in queues]
         boxes = sum(len(message.boxes) for queue in self._kept for message in queue or ())
         self.nbytes = MESSAGE_BYTES * (boxes + sum(map(len, self._cargo.values())))
+
+    @cached_property
+    def largest_bytes(self) -> int:
+        """Of a source cell on any rank."""
+        return max(leg.source.largest_cell * leg.itemsize for leg in self._legs)
 
     def messages(self, *, outgoing: bool) -> Iterable[Message]:
         """Local copies count as incoming, which fixes their place in a sum."""

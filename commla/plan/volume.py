@@ -17,16 +17,17 @@ def held_entries(layout: Layout, ranks: int) -> PerRank:
     return np.bincount(layout.owners.table.ravel(), cells.repeat(layout.owners.depth), ranks)
 
 
-def kept_entries(caller: Layout, working: Layout, ranks: int) -> PerRank:
-    """What each rank holds in both layouts. It has at most one cell of `working`."""
+def kept_entries(one: Layout, other: Layout, ranks: int) -> PerRank:
+    """What each rank holds in both layouts. In one of them, no rank may have several cells."""
+    if not other.owners.is_one_each:
+        one, other = other, one
     row_parts, col_parts = np.full((2, ranks), NOBODY)
-    row_parts[working.owners.table] = np.arange(working.rows.count)[:, None, None]
-    col_parts[working.owners.table] = np.arange(working.cols.count)[:, None]
-    owners = caller.ranks
-    rows = _common(
-        caller.rows, working.rows, np.arange(owners.shape[0])[:, None], row_parts[owners]
-    )
-    cols = _common(caller.cols, working.cols, np.arange(owners.shape[1]), col_parts[owners])
+    row_parts[other.owners.table] = np.arange(other.rows.count)[:, None, None]
+    col_parts[other.owners.table] = np.arange(other.cols.count)[:, None]
+    owners = one.owners.table
+    i, j = np.arange(one.rows.count)[:, None, None], np.arange(one.cols.count)[:, None]
+    rows = _common(one.rows, other.rows, i, row_parts[owners])
+    cols = _common(one.cols, other.cols, j, col_parts[owners])
     return np.bincount(owners.ravel(), (rows * cols).ravel(), ranks)
 
 

@@ -1,0 +1,44 @@
+"""A stand-in for a communicator, on which the real algorithms run without MPI or data.
+
+Its one rank owns nothing and so computes nothing, but it sees every transfer.
+"""
+
+from typing import Any
+
+from numpy.typing import NDArray
+
+from commla.comm.context import Context
+from commla.layout.topology import Topology
+from commla.plan.messages import Leg
+from commla.plan.transfer import TransferPlan
+
+OUTSIDER = -1
+
+
+class Rehearsal(Context):
+    def __init__(self, topology: Topology, threads: int, memory_limit: int) -> None:
+        self.rank, self.size, self.threads = OUTSIDER, topology.ranks, threads
+        self.default_memory_limit = memory_limit
+        self.legs: list[Leg] = []
+        self._topology = topology
+
+    @property
+    def is_alive(self) -> bool:
+        return True
+
+    @property
+    def topology(self) -> Topology:
+        return self._topology
+
+    def plan(self, legs: tuple[Leg, ...]) -> TransferPlan:
+        self.legs += legs
+        return TransferPlan(legs, OUTSIDER, self._topology, 0)
+
+    def combine(self, values: NDArray[Any], operation: str) -> NDArray[Any]:
+        return values
+
+    async def maximum(self, values: NDArray[Any]) -> NDArray[Any]:
+        return values
+
+    async def broadcast(self, values: NDArray[Any], root: int) -> None:
+        pass

@@ -1,0 +1,204 @@
+"""What a call will cost on any number of ranks, worked out without MPI."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from commla.algorithms import pivoting
+from commla.algorithms.cholesky import cholesky
+from commla.algorithms.lu import lu
+from commla.algorithms.planning import plan_within_limit
+from commla.algorithms.working_copy import factorization_plan
+from commla.backend import HOST
+from commla.checks import supported_dtype
+from commla.comm import settings
+from commla.comm.buffers import Budget
+from commla.comm.rehearsal import Rehearsal
+from commla.comm.shards import Shards, allocate
+from commla.layout.axis import Axis
+from commla.layout.constructors import default_layout, integers
+from commla.layout.grid import GridShape, numbered
+from commla.layout.layout import Layout
+from commla.layout.topology import Tier, uniform
+from commla.plan.bounds import factorization_bound, matmul_bound
+from commla.plan.factor import FactorPlan
+from commla.plan.machine import Machine
+from commla.plan.matmul import MatmulPlan, Product, shared_out, working_layouts
+from commla.plan.matmul_search import plan_matmul, ranked_shapes
+from commla.plan.messages import Leg
+from commla.plan.tally import tally
+from commla.plan.volume import held_entries
+
+MAX_RANKS = 1 << 20
+MAX_FACTORED = 1 << 24  # rows; the rehearsal keeps a few numbers for each
+UNLIMITED = 1 << 60
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """Bytes are those that `commla.traffic()` would count, summed over the ranks."""
+
+    grid: GridShape
+    layouts: tuple[Layout, ...]  # of the operands and the result
+    total_bytes: int
+    max_rank_bytes: int  # that the busiest rank sends
+    tier_bytes: dict[str, int]  # that leave a node, a rack, and so on
+    messages: int  # roughly
+    workspace_bytes: int  # on a rank, with message buffers and plans
+    peak_bytes: int  # on a rank: its operands, its result and its workspace
+    lower_bound_bytes: int  # on `total_bytes`
+    seconds: float  # by the planner's model of a machine
+    exact: bool  # False where the bytes come from a sample, or depend on LU's pivots
+
+
+def predict(
+    op: Literal["matmul", "cholesky", "lu"],
+    shape: Sequence[int],
+    *,
+    ranks: int,
+    layouts: Layout | Sequence[Layout | None] | None = None,
+    dtype: DTypeLike = np.float64,
+    grid: GridShape | None = None,
+    memory_limit: int | str | None = None,
+    ranks_per_node: int | None = None,
+    tiers: Sequence[Tier] | None = None,
+    threads: int = 1,
+) -> Prediction:
+    """The plan and the cost of a "matmul" of shape (m, n, k), or of a "cholesky" or an "lu".
+
+    `layouts` are those of A, B and `out` for a product, or of `a` and `out` for a factorization
+    (of the lower triangle, for Cholesky). Without one for `out`, the result takes the cheapest.
+    Without any, the operands lie where they suit commla best, as the prediction's `layouts` show.
+
+    The options default to the current ones; failing those, memory is unlimited and each rank is a
+    node of its own.
+    """
+    if op not in ("matmul", "cholesky", "lu"):
+        raise ValueError(f"op must be 'matmul', 'cholesky' or 'lu', got {op!r}")
+    extents = integers("shape", shape, 3 if op == "matmul" else 2, least=1)
+    ranks, threads = integers("ranks and threads", (ranks, threads), 2, least=1)
+    if ranks > MAX_RANKS or (op != "matmul" and max(extents) > MAX_FACTORED):
+        raise ValueError(
+            f"predict takes up to {MAX_RANKS} ranks, and factors up to {MAX_FACTORED} rows"
+        )
+    if op == "cholesky" and extents[0] != extents[1]:
+        raise ValueError(f"expected a square shape, got {extents}")
+    if grid is not None:
+        rows, cols, layers = integers("grid", grid, 3, least=1)
+        grid = rows, cols, layers
+        if rows * cols * layers > ranks:
+            raise ValueError(f"grid {grid} needs more than {ranks} ranks")
+    given = {"memory_limit": memory_limit, "ranks_per_node": ranks_per_node, "tiers": tiers}
+    with settings.options(**{name: x for name, x in given.items() if x is not None}) as options:
+        topology = uniform(ranks, options.ranks_per_node or 1, options.tiers, threads)
+        stage, kind = Rehearsal(topology, threads, UNLIMITED), supported_dtype(dtype)
+        if op == "matmul":
+            return _matmul(stage, extents, layouts, kind, grid)
+        return _factorization(stage, op, extents, layouts, kind, grid)
+
+
+def _matmul(
+    stage: Rehearsal, extents: Any, layouts: Any, dtype: np.dtype[Any], grid: GridShape | None
+) -> Prediction:
+    m, n, k = extents
+
+    def planner(machine: Machine) -> tuple[Product, MatmulPlan]:
+        sides = grid
+        if layouts is None:
+            sides = grid or ranked_shapes(extents, dtype, machine)[0][1]
+            axes = map(Axis.even, extents, sides)
+            a, b, c = map(shared_out, working_layouts(numbered(sides), *axes))
+        else:
+            a, b, c = _checked(layouts, [(m, k), (k, n), (m, n)], stage.size)
+        job = Product(a, b, c, dtype)
+        return job, plan_matmul(job, machine, sides)
+
+    job, plan = plan_within_limit(stage, planner)
+    a, b, c = working_layouts(plan.grid, *plan.axes)
+    ends = (job.a, a), (job.b, b), (c, plan.result)
+    legs = [Leg(source, target, dtype.itemsize, False, False, False) for source, target in ends]
+    bound = partial(matmul_bound, m, n, k)
+    repeated = list(zip(legs, (*plan.passes, 1), strict=True))
+    return _summary(stage, plan, (job.a, job.b, plan.result), dtype, repeated, bound, True)
+
+
+def _factorization(
+    stage: Rehearsal,
+    op: Any,
+    shape: Any,
+    layouts: Any,
+    dtype: np.dtype[Any],
+    grid: GridShape | None,
+) -> Prediction:
+    def matrix(layout: Layout) -> Shards:
+        return allocate(stage, HOST, layout, dtype)
+
+    if layouts is None:
+        anywhere = matrix(default_layout(shape, stage.size))
+        own = factorization_plan(op, anywhere, None, False, grid)
+        layouts, grid = [own.home], own.grid.shape
+    a, out = (x and matrix(x) for x in _checked(layouts, [shape, shape], stage.size))
+    plan = factorization_plan(op, a, out, False, grid)
+    if op == "cholesky":
+        result = cholesky(a, out, False, grid)[0]
+    else:
+        result = lu(a, out, False, grid, factor_panel=_random_pivots)[0]
+    bound = partial(factorization_bound, op, *shape)
+    is_certain = op == "cholesky" or plan.grid.shape[0] * plan.grid.shape[2] == 1
+    legs = [(leg, 1) for leg in stage.legs]
+    return _summary(stage, plan, (a.layout, result.layout), dtype, legs, bound, is_certain)
+
+
+async def _random_pivots(panel: Shards) -> pivoting.Pivots:
+    """Pivots come from all rows alike, as in a matrix without structure."""
+    await pivoting.factor_panel(panel)
+    return pivoting.Pivots(
+        np.random.default_rng(panel.shape).choice(*panel.shape, replace=False), 0
+    )
+
+
+def _checked(layouts: Any, shapes: list[tuple[int, int]], ranks: int) -> list[Any]:
+    """One layout for each shape; the last, the result's, may be missing."""
+    given = [layouts] * len(shapes) if isinstance(layouts, Layout) else list(layouts)
+    given += [None] * (len(given) == len(shapes) - 1)
+    if [getattr(x, "shape", None) for x in given] not in (shapes, [*shapes[:-1], None]):
+        raise ValueError(f"layouts must have the shapes {shapes}, of which the last is optional")
+    if any(layout.owners.span > ranks for layout in filter(None, given)):
+        raise ValueError(f"the layouts name more than {ranks} ranks")
+    return given
+
+
+def _summary(
+    stage: Rehearsal,
+    plan: MatmulPlan | FactorPlan,
+    layouts: tuple[Layout, ...],
+    dtype: np.dtype[Any],
+    legs: list[tuple[Leg, int]],
+    bound: Callable[[int, float], float],
+    is_certain: bool,
+) -> Prediction:
+    budget, topology = Budget.within(stage.memory_limit), stage.topology
+    traffic = tally(legs, topology, budget.chunk_bytes)
+    beyond = traffic.bytes_by_distance[::-1].cumsum()[::-1]
+    workspace = plan.workspace_bytes + min(budget.plan_bytes, 1 << 20) + 8 * budget.chunk_bytes
+    held = sum(held_entries(layout, stage.size) for layout in layouts) * dtype.itemsize
+    memory = stage.memory_limit / dtype.itemsize
+    # The bound is for work spread over all the ranks; a grid that idles some can get below it.
+    bounds = [p * bound(p, memory) * dtype.itemsize for p in (stage.size, plan.grid.ranks.size)]
+    return Prediction(
+        grid=plan.grid.shape,
+        layouts=layouts,
+        total_bytes=round(beyond[0]),
+        max_rank_bytes=round(traffic.sent_bytes.max()),
+        tier_bytes={name: round(beyond[level + 2]) for level, name in enumerate(topology.names)},
+        messages=round(traffic.messages),
+        workspace_bytes=workspace,
+        peak_bytes=int(np.max(held)) + workspace,
+        lower_bound_bytes=int(bounds[0] if bounds[0] <= beyond[0] + 1 else bounds[1]),
+        seconds=plan.seconds,
+        exact=traffic.is_exact and is_certain,
+    )
