@@ -34,16 +34,19 @@ def default_mpiexec() -> list[str]:
 def run(settings: Settings, mpiexec: list[str], timeout: float) -> tuple[dict[str, str], list[Row]]:
     # Under `-m mpi4py` an exception on one rank aborts the others instead of leaving them waiting.
     ranks = [*mpiexec, "-n", str(settings.ranks), sys.executable, "-m", "mpi4py"]
-    distributed = _child([*ranks, "-m", "benchmarks.distributed"], settings, 1, timeout)
+    distributed = child([*ranks, "-m", "benchmarks.distributed", settings.encode()], 1, timeout)
     print("timing SciPy", file=sys.stderr)
-    serial = _child([sys.executable, "-m", "benchmarks.serial"], settings, machine.cores(), timeout)
+    serial = child(
+        [sys.executable, "-m", "benchmarks.serial", settings.encode()], machine.cores(), timeout
+    )
     rows = [Row(**row | {"scipy": serial["seconds"][row["name"]]}) for row in distributed["rows"]]
     return distributed["setup"] | serial["setup"], rows
 
 
-def _child(command: list[str], settings: Settings, threads: int, timeout: float) -> dict[str, Any]:
+def child(command: list[str], threads: int, timeout: float) -> dict[str, Any]:
+    """What a command sends, when it runs with this many BLAS threads."""
     try:
-        return receive(_output([*command, settings.encode()], _environment(threads), timeout))
+        return receive(_output(command, _environment(threads), timeout))
     except subprocess.TimeoutExpired:
         problem = f"still running after {timeout:g} s; see --timeout"
     except subprocess.CalledProcessError as error:
@@ -60,18 +63,18 @@ def _environment(threads: int) -> dict[str, str]:
 
 
 def _output(command: list[str], environment: dict[str, str], timeout: float) -> str:
-    child = subprocess.Popen(
+    job = subprocess.Popen(
         command, env=environment, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True
     )
     try:
-        output, _ = child.communicate(timeout=timeout)
+        output, _ = job.communicate(timeout=timeout)
     finally:
         # subprocess.run would kill the launcher outright, which can orphan its ranks.
-        child.terminate()
+        job.terminate()
         try:
-            child.wait(GRACE_SECONDS)
+            job.wait(GRACE_SECONDS)
         except subprocess.TimeoutExpired:
-            child.kill()
-    if child.returncode:
-        raise subprocess.CalledProcessError(child.returncode, command, output)
+            job.kill()
+    if job.returncode:
+        raise subprocess.CalledProcessError(job.returncode, command, output)
     return output

@@ -1,8 +1,16 @@
-"""A bounded piece of memory that the ranks of a node share."""
+"""A bounded piece of memory that the ranks of a node share.
+
+It is a mapped file that is unlinked as soon as all have opened it. An MPI window would need a
+collective call to free it, which a dying rank cannot make, and would give a SIGBUS where this
+gives an error when the space runs out.
+"""
 
 from __future__ import annotations
 
+import mmap
 import os
+import secrets
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -21,42 +29,51 @@ MIN_SLOTS = 4
 class Arena:
     """Each rank has `slots` buffers, which it alone writes and its neighbours read."""
 
-    def __init__(self, on_node: Comm, ranks: list[int], slots: int) -> None:
-        self.slots = slots
-        self._window = MPI.Win.Allocate_shared(slots * MAX_CHUNK_BYTES, comm=on_node)
-        self._window.Lock_all(MPI.MODE_NOCHECK)
-        self.synchronize = self._window.Sync  # a memory barrier
-        self.slots_of: dict[int, NDArray[Any]] = {
-            rank: np.asarray(self._window.Shared_query(i)[0], np.uint8).reshape(slots, -1)
-            for i, rank in enumerate(ranks)
-        }
-        self.mine = self.slots_of[ranks[on_node.rank]]
-        # The file behind it is sparse. Claim its pages now, so the next arena sees what is left.
-        self.mine[:, :: os.sysconf("SC_PAGE_SIZE")] = 0
-        self.free = list(reversed(range(slots)))
+    def __init__(self, memory: mmap.mmap, ranks: tuple[int, ...], rank: int) -> None:
+        parts = np.frombuffer(memory, np.uint8).reshape(len(ranks), -1, MAX_CHUNK_BYTES)
+        self.slots_of: dict[int, NDArray[Any]] = dict(zip(ranks, parts, strict=True))
+        self.mine = self.slots_of[rank]
+        self.slots = len(self.mine)
+        self.free = list(reversed(range(self.slots)))
 
     @staticmethod
     def create(comm: Comm, most_bytes: int) -> Arena | None:
         """Collective. None on a node with one rank, or too little room: messages serve there."""
         on_node = MPI.Intracomm(comm.Split_type(MPI.COMM_TYPE_SHARED))
         room = min(most_bytes, int(SHARE_OF_FREE * _free_bytes() / on_node.size))
-        ranks, rooms = zip(*on_node.allgather((comm.rank, room)), strict=True)
+        mine = comm.rank, room, secrets.token_hex(8)
+        ranks, rooms, names = zip(*on_node.allgather(mine), strict=True)
         slots = min(MAX_SLOTS, min(rooms) // MAX_CHUNK_BYTES)
-        arena = (
-            Arena(on_node, list(ranks), slots) if len(ranks) > 1 and slots >= MIN_SLOTS else None
-        )
+        memory = None
+        if len(ranks) > 1 and slots >= MIN_SLOTS:
+            memory = _mapped(on_node, BACKING / f"commla-{names[0]}", slots * MAX_CHUNK_BYTES)
         on_node.Free()
-        return arena
+        return None if memory is None else Arena(memory, ranks, comm.rank)
 
-    def close(self) -> None:
-        self.slots_of.clear()
-        del self.mine
-        self._window.Unlock_all()
-        self._window.Free()
+
+def _mapped(on_node: Comm, path: Path, nbytes: int) -> mmap.mmap | None:
+    """One file with `nbytes` for each rank, if all of them can have it."""
+    descriptor = memory = None
+    with suppress(OSError):
+        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
+    on_node.Barrier()
+    with suppress(OSError):
+        path.unlink()
+    if descriptor is not None:
+        with suppress(OSError):
+            os.ftruncate(descriptor, nbytes * on_node.size)
+            os.posix_fallocate(descriptor, nbytes * on_node.rank, nbytes)
+            memory = mmap.mmap(descriptor, nbytes * on_node.size)
+        os.close(descriptor)
+    # Ranks in containers of their own may have opened different files of the same name.
+    if memory is not None:
+        memory[nbytes * on_node.rank] = 1
+    on_node.Barrier()
+    is_shared = memory is not None and all(memory[::nbytes])
+    return memory if all(on_node.allgather(is_shared)) else None
 
 
 def _free_bytes() -> int:
-    """Writing past the end of the backing file system would be a SIGBUS, not an error."""
     if not BACKING.is_dir():
         return 0
     space = os.statvfs(BACKING)

@@ -129,8 +129,7 @@ def _attribute_key() -> int:
 
     def release(_comm: MPI.Comm, _key: int, context: Context) -> None:
         context.pool.clear()
-        if context.arena:
-            context.arena.close()
+        context.arena = None
         context.comm.Free()
 
     return MPI.Comm.Create_keyval(delete_fn=release)

@@ -1,6 +1,7 @@
 """The transport within a node: a message is packed once, into memory that all its readers see.
 
-Only a slot's number and an empty receipt go through MPI.
+Only a slot's number and an empty receipt go through MPI, whose own memory barriers put the
+writing before the reading.
 """
 
 from __future__ import annotations
@@ -41,9 +42,7 @@ class SharedMemoryTransport(MessageTransport):
         if message.nbytes >= MIN_SHARED_BYTES and message.sender in self.near:
             slot = np.empty(1, np.int64)
             yield [self.comm.Irecv(slot, message.sender, tag(message))]
-            self.arena.synchronize()
             cargo.unpack(message, self.arena.slots_of[message.sender][slot[0]])
-            self.arena.synchronize()
             yield [self.comm.Isend(_RECEIPT, message.sender, tag(message) + 1)]
         elif message.nbytes >= MIN_SHARED_BYTES and not self.near.isdisjoint(message.peers):
             yield from self._relay(message, cargo)
@@ -60,7 +59,6 @@ class SharedMemoryTransport(MessageTransport):
         self.arena.free.append(slot)
 
     def _share(self, slot: int, message: Message) -> list[MPI.Request]:
-        self.arena.synchronize()
         far = tuple(peer for peer in message.peers if peer not in self.near)
         requests = self.post(self.arena.mine[slot], message, far)
         number = np.array([slot], np.int64)

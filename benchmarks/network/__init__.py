@@ -1,0 +1,1 @@
+"""Bytes on the wire, all-reduce times and the planner's own time."""
