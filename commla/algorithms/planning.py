@@ -20,7 +20,7 @@ def plan_within_limit(context: Context, planner: Callable[[Machine], T], reserve
     """Run a planner on this machine, when `reserved` bytes of the workspace are already taken."""
     limit = context.memory_limit
     budget = Budget.within(limit)
-    memo.store.capacity = min(memo.MAX_BYTES, budget.plan_bytes)
+    memo.store.resize(budget.plan_bytes)
     room = budget.algorithm_bytes - reserved
     try:
         return planner(Machine(context.topology, context.threads, room))

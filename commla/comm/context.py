@@ -13,6 +13,7 @@ from commla.comm.arena import Arena
 from commla.comm.buffers import Budget, BufferPool
 from commla.comm.mpi import MPI, Comm
 from commla.comm.tasks import completion, wait
+from commla.layout.memo import store
 from commla.layout.topology import Topology
 from commla.plan.messages import Leg
 from commla.plan.transfer import TransferPlan, plan_transfer
@@ -87,8 +88,9 @@ class Context:
 
     def plan(self, legs: tuple[Leg, ...]) -> TransferPlan:
         """This rank's part in a transfer."""
-        chunk_bytes = Budget.within(self.memory_limit).chunk_bytes
-        return plan_transfer(legs, self.rank, self.topology, chunk_bytes)
+        budget = Budget.within(self.memory_limit)
+        store.resize(budget.plan_bytes)
+        return plan_transfer(legs, self.rank, self.topology, budget.chunk_bytes)
 
     def combine(self, values: NDArray[Any], operation: str) -> NDArray[Any]:
         """The "sum", "max" or "min" of a small host array over all ranks."""
