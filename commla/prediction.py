@@ -1,7 +1,7 @@
 """What a call will cost on any number of ranks, worked out without MPI."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
@@ -27,7 +27,7 @@ from commla.layout.topology import Tier, uniform
 from commla.plan.bounds import factorization_bound, matmul_bound
 from commla.plan.factor import FactorPlan
 from commla.plan.machine import Machine
-from commla.plan.matmul import MatmulPlan, Product, shared_out, working_layouts
+from commla.plan.matmul import MatmulPlan, Product, node_sums, shared_out, working_layouts
 from commla.plan.matmul_search import plan_matmul, ranked_shapes
 from commla.plan.messages import Leg
 from commla.plan.tally import tally
@@ -119,10 +119,16 @@ def _matmul(
 
     job, plan = plan_within_limit(stage, planner)
     a, b, c = working_layouts(plan.grid, *plan.axes)
-    ends = (job.a, a), (job.b, b), (c, plan.result)
-    legs = [Leg(source, target, dtype.itemsize, False, False, False) for source, target in ends]
+    ends = [(job.a, a, plan.passes[0]), (job.b, b, plan.passes[1])]
+    if plan.sums_in_nodes:  # each tile of C is shared out anew
+        whole_k = replace(plan, tile=(*plan.tile[:2], k))
+        for tile in (now.c for now in whole_k.rounds()):
+            halfway = node_sums(tile, stage.topology)
+            ends += (tile, halfway, 1), (halfway, plan.result, 1)
+    else:
+        ends.append((c, plan.result, 1))
+    repeated = [(Leg(*end[:2], dtype.itemsize, False, False, False), end[2]) for end in ends]
     bound = partial(matmul_bound, m, n, k)
-    repeated = list(zip(legs, (*plan.passes, 1), strict=True))
     return _summary(stage, plan, (job.a, job.b, plan.result), dtype, repeated, bound, True)
 
 

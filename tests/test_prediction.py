@@ -8,7 +8,7 @@ import pytest
 import commla
 
 from .launch import run
-from .support import SIZE, WORLD, make_layout
+from .support import SIZE, WORLD, assert_close, dense, make_layout, spread
 
 TOPOLOGIES = [{"ranks_per_node": 1}, {"ranks_per_node": 3}, {"ranks_per_node": 64}]
 
@@ -37,6 +37,20 @@ class TestAgainstTraffic:
             A, B, C = (commla.zeros(layout.shape, layout=layout) for layout in plan.layouts)
             grid = None if kinds else plan.grid
             assert_predicted(plan, lambda: commla.matmul(A, B, out=C, grid=grid))
+
+    @pytest.mark.parametrize("limit", [None, "400kB"])
+    def test_layers_add_up_within_their_nodes(self, topology, limit):
+        a, grid = dense((900, 300)), (1, 1, SIZE)
+        A, C = spread(a, "rows"), spread(a[:300], "single")
+        with commla.options(
+            memory_limit=limit, ranks_per_node=min(4, topology["ranks_per_node"] + 1)
+        ):
+            layouts = A.T.layout, A.layout, C.layout
+            plan = commla.predict("matmul", (300, 300, 900), ranks=SIZE, layouts=layouts, grid=grid)
+            assert_predicted(plan, lambda: commla.matmul(A.T, A, out=C, grid=grid))
+        assert_close(C, a.T @ a)
+        nodes = -(-SIZE // min(4, topology["ranks_per_node"] + 1))
+        assert plan.tier_bytes["node"] < (nodes - 0.5) * 300 * 300 * 8
 
     @pytest.mark.parametrize("layers", [None, 1, 2])
     @pytest.mark.parametrize("kind", ["cyclic", "irregular"])

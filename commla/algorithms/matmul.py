@@ -12,7 +12,7 @@ from commla.comm.tasks import finish, overlap
 from commla.comm.transfer import Move, fetch, transfer
 from commla.layout.constructors import default_layout
 from commla.layout.grid import GridShape
-from commla.plan.matmul import MatmulPlan, Product, Round
+from commla.plan.matmul import MatmulPlan, Product, Round, node_sums
 from commla.plan.matmul_search import plan_matmul
 
 Operands = dict[str, Shards]  # a round's tiles of "a" and "b"
@@ -90,6 +90,15 @@ def _run_rounds(
             tile = C.new(now.c, dtype, row_major=C.row_major)
         keep = (beta if plan.direct else 0) if now.first else 1
         held = overlap(operands(following, held), product(held["a"], held["b"], tile, keep))
+        if now.last and plan.sums_in_nodes:
+            tile = _summed_in_nodes(tile)
         if now.last and not plan.direct:
             finish(transfer(Move(tile, C, beta=beta)))
             del tile  # before the next is allocated
+
+
+def _summed_in_nodes(terms: Shards) -> Shards:
+    fewer = node_sums(terms.layout, terms.context.topology)
+    sums = terms.new(fewer, row_major=terms.row_major, zeroed=True)
+    finish(transfer(Move(terms, sums, beta=1)))
+    return sums

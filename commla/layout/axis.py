@@ -135,6 +135,9 @@ class Axis:
         if count <= self.count:
             return Axis(self.lengths, self.parts % count, count)
         ways = count // self.count
+        if NOBODY in self.parts:  # what is left out is cut like a part, and then left out again
+            cut = Axis(self.lengths, self.parts + 1, self.count + 1).regrouped(count + ways)
+            return Axis(cut.lengths, np.maximum(cut.parts - ways, NOBODY), count)
         # Laid end to end, the parts are cut at the union of their runs' and their shares' ends.
         sizes = np.array(self.sizes)
         bases = sizes.cumsum() - sizes

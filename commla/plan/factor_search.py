@@ -26,6 +26,7 @@ WIDTHS = (16, 32, 64, 128, 192, 256, 384, 512)
 # there are this many panels or more, unless that would make them narrower than NARROW.
 MIN_PANELS, NARROW = 32, 64
 SHORTLIST = 3
+LAYER_WEIGHT = 0.1  # sharing a node spares a sum little, unless all its layers do
 
 
 @memoized(lambda plan: 4 * plan.grid.ranks.nbytes)
@@ -105,7 +106,7 @@ def _costed(
     def transfers(grid: Grid) -> list[tuple[Layout, Layout]]:
         return [(caller, Layout(rows, cols, grid.sums)) for caller in callers]
 
-    for grid in placements((pr, pc, layers), transfers, (1, 1, 1), machine.topology):
+    for grid in placements((pr, pc, layers), transfers, (1, 1, LAYER_WEIGHT), machine.topology):
         work = Layout(rows, cols, grid.sums)
         ways = [flow(caller, work, machine.topology) for caller in callers]
         total = moved_bytes + entry_bytes * sum(way.by_distance.sum() for way in ways)
@@ -130,14 +131,16 @@ def _costed(
 def _panel_seconds_per_byte(grid: Grid, topology: Topology) -> float:
     """The mean cost of a byte along the grid's sides, where panels and sums travel.
 
-    A line of the grid that touches g groups of a tier needs g - 1 hops over that tier's links.
+    A copy crosses a tier's links once for each further group on its line of the grid. Of a sum,
+    every term crosses that is not in its receiver's group.
     """
     costs, hops = topology.seconds_per_byte, max(1, sum(grid.shape) - 3)
     seconds = costs[1]
     for level, groups in enumerate(topology.groups):
-        lines = (np.sort(groups[grid.ranks], axis=side) for side in range(3))
-        crossings = sum(
-            (np.diff(line, axis=side) > 0).sum(axis=side).mean() for side, line in enumerate(lines)
+        down, across, deep = (
+            1 + (np.diff(np.sort(groups[grid.ranks], side), axis=side) > 0).sum(side).mean()
+            for side in range(3)
         )
+        crossings = down - 1 + across - 1 + grid.shape[2] * (1 - 1 / deep)
         seconds += (costs[level + 2] - costs[level + 1]) * crossings / hops
     return float(seconds)

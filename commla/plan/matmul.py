@@ -12,7 +12,9 @@ import numpy as np
 from commla.layout.axis import Axis
 from commla.layout.grid import Grid
 from commla.layout.layout import Layout
+from commla.layout.memo import memoized
 from commla.layout.owners import Owners
+from commla.layout.topology import Topology
 
 Axes = tuple[Axis, Axis, Axis]
 
@@ -46,6 +48,7 @@ class MatmulPlan:
     tile: tuple[int, int, int]  # the most of its m, n and k that a rank takes in one round
     result: Layout
     direct: bool  # GEMM writes straight into the result
+    sums_in_nodes: bool  # layers that share a node add up before anything leaves it
     passes: tuple[int, int]  # how often all of A and all of B are fetched
     seconds: float
     total_bytes: int
@@ -82,3 +85,20 @@ def shared_out(working: Layout) -> Layout:
     rows, cols, depth = working.owners.table.shape
     owners = Owners(working.owners.table.reshape(rows, cols * depth))
     return Layout(working.rows, working.cols.regrouped(cols * depth), owners)
+
+
+@memoized()
+def node_sums(sums: Layout, topology: Topology) -> Layout:
+    """Partial sums with one term for each node, whose ranks share that term's columns.
+
+    It is `sums` itself unless every cell has its layers in equal groups on their nodes.
+    """
+    rows, cols, depth = sums.owners.table.shape
+    by_node = topology.nodes[sums.owners.table].argsort(kind="stable")
+    table = np.take_along_axis(sums.owners.table, by_node, axis=2)
+    nodes = topology.nodes[table]
+    size = int(np.count_nonzero(nodes[0, 0] == nodes[0, 0, 0]))
+    if size == 1 or depth % size or np.ptp(nodes.reshape(-1, size), axis=1).any():
+        return sums
+    table = table.reshape(rows, cols, -1, size).swapaxes(2, 3).reshape(rows, cols * size, -1)
+    return Layout(sums.rows, sums.cols.regrouped(cols * size), Owners(table, partial=True))

@@ -16,7 +16,7 @@ from commla.plan.machine import (
     Machine,
     gemm_slowdown,
 )
-from commla.plan.matmul import Axes, MatmulPlan, Product, shared_out, working_layouts
+from commla.plan.matmul import Axes, MatmulPlan, Product, node_sums, shared_out, working_layouts
 
 ROUND_SECONDS = 60e-6  # Python's time for one round
 MIN_TILE = 16
@@ -49,55 +49,55 @@ def _pass(source: Layout, target: Layout, converted: bool, job: Product, machine
 
 def costed_plan(job: Product, machine: Machine, grid: Grid, axes: Axes) -> MatmulPlan:
     """The plan on one grid, with the fastest tile that fits, or else the smallest."""
-    working = working_layouts(grid, *axes)
-    result = job.c or shared_out(working[2])
-    a = _pass(job.a, working[0], job.converted[0], job, machine)
-    b = _pass(job.b, working[1], job.converted[1], job, machine)
-    c = _pass(working[2], result, job.converted[2], job, machine)
-    direct = working[2] == result and not job.converted[2]
+    left, right, sums = working_layouts(grid, *axes)
+    result = job.c or shared_out(sums)
+    direct = sums == result and not job.converted[2]
+    a = _pass(job.a, left, job.converted[0], job, machine)
+    b = _pass(job.b, right, job.converted[1], job, machine)
+    c = _pass(sums, result, job.converted[2], job, machine)
+    c_copies, sums_in_nodes = float(not direct), False
+    if not machine.topology.is_flat and (halfway := node_sums(sums, machine.topology)) != sums:
+        inner = _pass(sums, halfway, True, job, machine)
+        outer = _pass(halfway, result, True, job, machine)
+        if inner.seconds + outer.seconds < c.seconds:
+            c = _Pass(*np.add(inner, outer))
+            c_copies, sums_in_nodes = 1 + sums.grid[1] / halfway.grid[1], True
 
     # Every way to cut a rank's m, n and k into tiles at once, one along each array dimension.
-    sizes = [max(axis.sizes) for axis in axes]
-    tm, tn, tk = np.ix_(*map(_tile_sizes, sizes))
-    cuts_m, cuts_n, cuts_k = (
-        -(-size // tile) for size, tile in zip(sizes, (tm, tn, tk), strict=True)
-    )
-    rounds = cuts_m * cuts_n * cuts_k
+    m, n, k = (max(axis.sizes) for axis in axes)
+    tm, tn, tk = np.ix_(_tile_sizes(m), _tile_sizes(n), _tile_sizes(k))
+    cuts_m, cuts_n, cuts_k = np.ceil(m / tm), np.ceil(n / tn), np.ceil(k / tk)
     # An operand is fetched again for each tile of C, unless the last round's serves.
     a_passes = np.where(cuts_k > 1, cuts_n, 1)
     b_passes = np.where(cuts_k * cuts_n > 1, cuts_m, 1)
     # This round's operands and the next one's; BLAS may need a conjugated copy too.
     a_copies = a.buffered * (1 + (cuts_m * cuts_k > 1) + job.converted[0])
     b_copies = b.buffered * (1 + (cuts_n * cuts_k > 1) + job.converted[1])
-    workspace = job.dtype.itemsize * (
-        a_copies * tm * tk + b_copies * tk * tn + (not direct) * tm * tn
-    )
-    fetching = a.seconds * a_passes + b.seconds * b_passes
+    workspace = job.dtype.itemsize * (a_copies * tm * tk + b_copies * tk * tn + c_copies * tm * tn)
     seconds = (
-        np.prod(sizes, dtype=np.float64)
-        * gemm_slowdown(tm, tn, tk)
-        / machine.products_per_second(job.dtype)
-        + fetching
+        float(m * n * k) * gemm_slowdown(tm, tn, tk) / machine.products_per_second(job.dtype)
+        + (a.seconds * a_passes + b.seconds * b_passes)
         + (not direct) * (c.seconds + c.latency * cuts_m * cuts_n)
-        + rounds * (ROUND_SECONDS + a.latency + b.latency)
+        + cuts_m * cuts_n * cuts_k * (ROUND_SECONDS + a.latency + b.latency)
         + workspace / COPY_BYTES_PER_SECOND  # fresh pages, and a cold cache
     )
     fits = workspace <= max(machine.memory_limit, workspace.min())
     at = np.unravel_index(np.where(fits, seconds, np.inf).argmin(), seconds.shape)
 
-    def chosen(values: Any) -> Any:
-        return np.broadcast_to(values, seconds.shape)[at]
+    def chosen(values: Any) -> int:
+        return int(np.broadcast_to(values, seconds.shape)[at])
 
     return MatmulPlan(
-        grid,
-        axes,
-        (int(chosen(tm)), int(chosen(tn)), int(chosen(tk))),
-        result,
-        direct,
-        (int(chosen(a_passes)), int(chosen(b_passes))),
-        float(chosen(seconds)),
-        int(chosen(a.total_bytes * a_passes + b.total_bytes * b_passes) + c.total_bytes),
-        int(chosen(workspace)),
+        grid=grid,
+        axes=axes,
+        tile=(chosen(tm), chosen(tn), chosen(tk)),
+        result=result,
+        direct=direct,
+        sums_in_nodes=sums_in_nodes,
+        passes=(chosen(a_passes), chosen(b_passes)),
+        seconds=float(seconds[at]),
+        total_bytes=chosen(a.total_bytes * a_passes + b.total_bytes * b_passes + c.total_bytes),
+        workspace_bytes=chosen(workspace),
     )
 
 

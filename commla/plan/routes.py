@@ -1,7 +1,7 @@
 """Who hands what two cells share to whom. Execution and prediction both follow this.
 
-A cell's copies all receive, each from the nearest holder. Its partial sums all send, and one of
-them receives. What several ranks of a node need from outside crosses the network once.
+A cell's copies all receive, each from the nearest holder. Its partial sums all send, and the
+nearest of them receives. What several ranks of a node need from outside crosses the network once.
 """
 
 from typing import NamedTuple
@@ -30,9 +30,10 @@ def route(
     receivers = target.table.reshape(-1, target.depth)[target_cells]
     source_turns, target_turns = _turns(source, source_cells), _turns(target, target_cells)
     if target.partial:
-        receivers = _nearest(receivers, holders[:, :1], source_turns, topology)
+        terms = holders if source.partial else holders[:, :1]
+        receivers = _nearest(receivers, terms, source_turns, topology)
     if source.partial:
-        origins, receivers = np.tile(holders, receivers.shape[1]), receivers.repeat(source.depth, 1)
+        origins, receivers = np.broadcast_arrays(holders, receivers)
     else:
         origins = _nearest(holders, receivers, target_turns + topology.nodes[receivers], topology)
     senders = origins

@@ -13,7 +13,7 @@ def choose(context: Context, backend: Backend, budget: Budget, nbytes: int) -> M
     """For a transfer whose largest cell has `nbytes`."""
     room = budget.slots * budget.chunk_bytes  # half of the buffers' share
     wanted = nbytes >= MIN_SHARED_BYTES and room >= MIN_SLOTS * MAX_CHUNK_BYTES
-    if wanted and settings.current().shared_memory and context.size > 1:
+    if wanted and settings.current().shared_memory and context.topology.node_count < context.size:
         if not context.has_sought_arena:
             context.arena, context.has_sought_arena = Arena.create(context.comm, room), True
         if arena := context.arena:
