@@ -21,6 +21,7 @@ class Settings(NamedTuple):
     ranks_per_node: int | None = None
     tiers: tuple[Tier, ...] = ()
     shared_memory: bool = True
+    progress: bool | None = None
 
 
 def _count(value: Any) -> int:
@@ -63,6 +64,7 @@ _PARSERS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "ranks_per_node": (_count, "a positive integer"),
     "tiers": (_tiers, "a list of tiers: 'node' first if at all, each other with a size or labels"),
     "shared_memory": (_switch, "true or false"),
+    "progress": (_switch, "true or false"),
 }
 
 
@@ -103,6 +105,8 @@ def options(**changes: Any) -> Iterator[Settings]:
         The network above the nodes, as a list of `Tier`.
     shared_memory
         False sends messages within a node too.
+    progress
+        Whether rank 0 shows a bar during long operations. By default, only on a terminal.
 
     Each is also an environment variable, such as `COMMLA_MEMORY_LIMIT`. None means the default.
     """
