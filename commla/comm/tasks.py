@@ -15,6 +15,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from commla.comm.mpi import MPI
+from commla.comm.profile import charged
 
 T = TypeVar("T")
 Task = Coroutine[Any, Any, T]
@@ -32,6 +33,7 @@ async def completion(request: MPI.Request) -> None:
     await any_of([request])
 
 
+@charged("waiting")
 def wait(requests: list[MPI.Request]) -> None:
     """Block until a request completes. MPI's own wait spins, starving ranks on shared cores."""
     polls = 0
@@ -68,6 +70,7 @@ def overlap(task: Task[T], work: Iterable[Callable[[], object]]) -> T:
     return result
 
 
+@charged("transfer")
 def _ready(requests: list[MPI.Request]) -> bool:
     """One call may only advance a message's handshake, so ask a few times."""
     return any(MPI.Request.Testsome(requests) != [] for _ in range(4))

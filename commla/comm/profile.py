@@ -1,0 +1,132 @@
+"""Where this rank's time goes: in each phase, to computing, transferring or waiting."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Callable, Coroutine, Generator, Iterator
+from contextlib import _GeneratorContextManager, contextmanager
+from contextvars import ContextVar
+from dataclasses import astuple, dataclass
+from functools import wraps
+from time import perf_counter
+from types import coroutine
+from typing import Any, ParamSpec, TypeVar
+
+P = ParamSpec("P")
+T = TypeVar("T")
+
+UNNAMED = "other"
+
+
+@dataclass
+class Seconds:
+    compute: float = 0
+    transfer: float = 0
+    waiting: float = 0
+
+
+class Profile:
+    """`phases` maps a name like "fit / cholesky" to its seconds, less those of its inner phases."""
+
+    def __init__(self) -> None:
+        self.phases: dict[str, Seconds] = defaultdict(Seconds)
+        self._names: list[str] = []
+        self._activities = ["compute"]
+        self._since = perf_counter()
+
+    @property
+    def total(self) -> Seconds:
+        return Seconds(*map(sum, zip(*map(astuple, self.phases.values()), strict=True)))
+
+    def _charge(self) -> None:
+        """Book the time since the last change to the present phase and activity."""
+        now = perf_counter()
+        seconds = vars(self.phases[" / ".join(self._names) or UNNAMED])
+        seconds[self._activities[-1]] += now - self._since
+        self._since = now
+
+    def __str__(self) -> str:
+        rows = [*self.phases.items(), ("total", self.total)]
+        width = max(len(name) for name, _ in [*rows, ("seconds", None)])
+        lines = [f"{'seconds':<{width}}" + "".join(f"{title:>10}" for title in vars(Seconds()))]
+        for name, seconds in rows:
+            lines.append(f"{name:<{width}}" + "".join(f"{s:10.3f}" for s in astuple(seconds)))
+        return "\n".join(lines)
+
+
+_profiles: ContextVar[tuple[Profile, ...]] = ContextVar("commla_profiles", default=())
+
+
+@contextmanager
+def profile() -> Iterator[Profile]:
+    """Time this rank inside a `with` block; print the result for a table. Blocks may nest."""
+    result = Profile()
+    token = _profiles.set((*_profiles.get(), result))
+    try:
+        yield result
+    finally:
+        _profiles.reset(token)
+        result._charge()
+        result.phases = dict(result.phases)
+
+
+def phase(name: str) -> _GeneratorContextManager[None]:
+    """Give a `with` block, or a decorated function, its own row in a profile."""
+    return _pushed(name, lambda each: each._names)
+
+
+def charged(activity: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """Count a function's time as "transfer" or "waiting"."""
+
+    def decorate(function: Callable[P, T]) -> Callable[P, T]:
+        @wraps(function)
+        def timed(*args: P.args, **keywords: P.kwargs) -> T:
+            if not _profiles.get():
+                return function(*args, **keywords)
+            with _pushed(activity, lambda each: each._activities):
+                return function(*args, **keywords)
+
+        return timed
+
+    return decorate
+
+
+def transferring(
+    function: Callable[P, Coroutine[Any, Any, T]],
+) -> Callable[P, Coroutine[Any, Any, T]]:
+    """Count a coroutine's time as "transfer" while it runs, but not while it is suspended."""
+
+    @wraps(function)
+    def start(*args: P.args, **keywords: P.kwargs) -> Coroutine[Any, Any, T]:
+        task = function(*args, **keywords)
+        return _timed(task) if _profiles.get() else task
+
+    return start
+
+
+async def _timed(task: Coroutine[Any, Any, T]) -> T:
+    resume = charged("transfer")(task.send)
+    try:
+        while True:
+            await _suspend(resume(None))
+    except StopIteration as end:
+        return end.value
+
+
+@coroutine
+def _suspend(awaited: object) -> Generator[object, None, None]:
+    yield awaited
+
+
+@contextmanager
+def _pushed(label: str, stack_of: Callable[[Profile], list[str]]) -> Iterator[None]:
+    profiles = _profiles.get()
+    for each in profiles:
+        each._charge()
+        stack_of(each).append(label)
+    try:
+        yield
+    finally:
+        for each in profiles:
+            each._charge()
+            stack_of(each).pop()
