@@ -7,6 +7,8 @@ import numpy as np
 from commla.algorithms.lower_blocks import lower_moves
 from commla.algorithms.update import Work, product_pieces
 from commla.algorithms.working_copy import prepare
+from commla.comm.profile import phase
+from commla.comm.progress import tracked
 from commla.comm.shards import Shards
 from commla.comm.tasks import finish, overlap
 from commla.comm.transfer import Move, fetch, transfer
@@ -16,6 +18,7 @@ from commla.plan.factor import FactorPlan, diagonal_block
 from commla.plan.staircase import lower_patches
 
 
+@phase("cholesky")
 def cholesky(
     A: Shards, out: Shards | None, overwrite: bool, grid: GridShape | None, reserved: int = 0
 ) -> tuple[Shards, int]:
@@ -69,7 +72,7 @@ def _factor(A: Shards, factor: Shards, plan: FactorPlan) -> list[int]:
                 else:
                     yield from product_pieces(A.backend, a, b, c[rows, cols])
 
-    for step, k in enumerate(plan.panels()):
+    for step, k in enumerate(tracked(plan.panels(), "cholesky", A.context.rank, shrinking=True)):
         if step == 0:
             L, LH = finish(factor_panel(step, k))
             continue

@@ -7,6 +7,8 @@ from commla.algorithms.lower_blocks import lower_moves
 from commla.algorithms.row_mask import RowMask
 from commla.algorithms.update import Work, product_pieces
 from commla.algorithms.working_copy import prepare
+from commla.comm.profile import phase
+from commla.comm.progress import tracked
 from commla.comm.shards import Shards
 from commla.comm.tasks import Task, finish, overlap
 from commla.comm.transfer import Move, fetch, transfer
@@ -17,6 +19,7 @@ from commla.plan.factor import FactorPlan, diagonal_block
 PanelFactorizer = Callable[[Shards], Task[pivoting.Pivots]]
 
 
+@phase("lu")
 def lu(
     A: Shards,
     out: Shards | None,
@@ -93,7 +96,7 @@ def _factor(
     widths = [k.stop - k.start for k in plan.panels()]
     if widths:
         pivots, L = finish(factor_column(0, widths[0]))
-    for step, width in enumerate(widths):
+    for step, width in enumerate(tracked(widths, "lu", A.context.rank, shrinking=True)):
         if pivots.info and not info:
             info = step * plan.width + pivots.info
         rows, swaps = mask.retire(pivots.rows)

@@ -7,6 +7,8 @@ import numpy as np
 
 from commla.algorithms.planning import allocating, plan_within_limit
 from commla.algorithms.update import Work, product_pieces
+from commla.comm.profile import phase
+from commla.comm.progress import tracked
 from commla.comm.shards import Shards
 from commla.comm.tasks import finish, overlap
 from commla.comm.transfer import Move, fetch, transfer
@@ -52,6 +54,7 @@ def matmul(
     return C
 
 
+@phase("matmul")
 def _run_rounds(
     A: Shards,
     B: Shards,
@@ -81,7 +84,7 @@ def _run_rounds(
         C.scale(beta)
         beta = 1
     held: Operands = {}
-    for now, following in pairwise(chain(plan.rounds(), [None])):
+    for now, following in tracked(pairwise(chain(plan.rounds(), [None])), "matmul", C.context.rank):
         assert now is not None
         held = held or finish(operands(now, held))
         if now.first and plan.direct:

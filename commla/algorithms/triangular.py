@@ -10,6 +10,7 @@ from typing import NamedTuple
 from commla.algorithms.matmul import matmul
 from commla.algorithms.planning import allocating, plan_within_limit
 from commla.comm import settings
+from commla.comm.profile import phase
 from commla.comm.shards import Shards
 from commla.comm.tasks import finish
 from commla.comm.transfer import Move, fetch, transfer
@@ -25,6 +26,7 @@ class Triangle(NamedTuple):
     unit: bool = False
 
 
+@phase("triangular solve")
 def solve_triangular(triangles: Sequence[Triangle], B: Shards, reserved: int = 0) -> None:
     """B = T^-1 B, for each triangle in turn."""
     if 0 in B.shape:

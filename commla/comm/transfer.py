@@ -8,6 +8,7 @@ import numpy as np
 from commla.comm.buffers import Budget
 from commla.comm.cargo import Cargo, Move
 from commla.comm.exchange import exchange
+from commla.comm.profile import transferring
 from commla.comm.rehearsal import Rehearsal
 from commla.comm.shards import Shards
 from commla.comm.transports.choice import choose
@@ -18,6 +19,7 @@ from commla.plan.transfer import TransferPlan
 __all__ = ["Move", "fetch", "transfer"]
 
 
+@transferring
 async def transfer(*moves: Move, background: bool = False) -> None:
     """Carry out moves in one round. A `background` one, seldom polled, keeps more under way."""
     if moves:
@@ -26,6 +28,7 @@ async def transfer(*moves: Move, background: bool = False) -> None:
         )
 
 
+@transferring
 async def fetch(
     *wanted: tuple[Shards, Layout],
     dtype: np.dtype[Any] | None = None,
