@@ -5,18 +5,32 @@ from scipy.linalg import LinAlgWarning
 
 from commla import collectives
 from commla.comm.mpi import abort_on_uncaught_exceptions
+from commla.comm.profile import Profile, phase, profile
 from commla.comm.settings import options
 from commla.comm.traffic import Traffic, traffic
 from commla.creation import eye, from_function, from_local, random, scatter, zeros
+from commla.drawing import picture
 from commla.io import load, save
 from commla.layout.constructors import block_cyclic, blocked
 from commla.layout.layout import Layout
 from commla.layout.topology import Tier
 from commla.linalg.factors import CholeskyFactor, LUFactor, cho_factor, cholesky, lu_factor, slogdet
 from commla.linalg.norms import norm
+from commla.linalg.orthogonal import lstsq, qr
+from commla.linalg.parts import (
+    add_to_diagonal,
+    diagonal,
+    fill_diagonal,
+    mirror,
+    trace,
+    trace_of_product,
+    tril,
+    triu,
+)
 from commla.linalg.products import matmul, redistribute, transform
 from commla.linalg.solves import cho_solve, lu_solve, solve_triangular
 from commla.linalg.systems import inv, solve
+from commla.linalg.truncated_svd import svds
 from commla.matrix import DistMatrix
 from commla.prediction import Prediction, predict
 
@@ -30,25 +44,35 @@ __all__ = [
     "LinAlgError",
     "LinAlgWarning",
     "Prediction",
+    "Profile",
     "Tier",
     "Traffic",
+    "add_to_diagonal",
     "block_cyclic",
     "blocked",
     "cho_factor",
     "cho_solve",
     "cholesky",
     "collectives",
+    "diagonal",
     "eye",
+    "fill_diagonal",
     "from_function",
     "from_local",
     "inv",
     "load",
+    "lstsq",
     "lu_factor",
     "lu_solve",
     "matmul",
+    "mirror",
     "norm",
     "options",
+    "phase",
+    "picture",
     "predict",
+    "profile",
+    "qr",
     "random",
     "redistribute",
     "save",
@@ -56,8 +80,13 @@ __all__ = [
     "slogdet",
     "solve",
     "solve_triangular",
+    "svds",
+    "trace",
+    "trace_of_product",
     "traffic",
     "transform",
+    "tril",
+    "triu",
     "zeros",
 ]
 

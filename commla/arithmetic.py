@@ -11,6 +11,7 @@ from commla.algorithms.gather import gather
 from commla.algorithms.matmul import matmul
 from commla.checks import Call, shards_of, supported_dtype
 from commla.comm.shards import Shards
+from commla.layout.constructors import default_layout
 
 
 def product(
@@ -49,19 +50,29 @@ def as_given(result: Shards, shared: Any) -> NDArray[Any]:
 
 
 def apply_ufunc(ufunc: np.ufunc, inputs: Sequence[object], out: object = None) -> Shards:
-    """A function of matrices of one shape, of scalars, and of shared arrays that broadcast."""
+    """A function of matrices, shared arrays and scalars, which broadcast as in NumPy."""
     with Call(ufunc.__name__, *inputs, out) as call:
-        like = next(filter(None, map(shards_of, (*inputs, out))))
-        operands = [_broadcast(call, f"operand {i + 1}", x, like) for i, x in enumerate(inputs)]
+        operands = [_operand(call, f"operand {i + 1}", x) for i, x in enumerate(inputs)]
+        shapes = [M.shape for M in (*operands, shards_of(out)) if isinstance(M, Shards)]
+        try:
+            m, n = np.broadcast_shapes(*shapes)
+        except ValueError:
+            listed = " and ".join(map(str, shapes))
+            raise ValueError(f"operands of shapes {listed} do not broadcast") from None
         samples = [np.ones(1, x.dtype) if isinstance(x, Shards) else x for x in operands]
         with np.errstate(all="ignore"):
             dtype = np.asarray(ufunc(*samples)).dtype
         if dtype != supported_dtype(dtype):
             raise TypeError(f"{ufunc.__name__} gives {dtype}, which a DistMatrix cannot hold")
         if out is None:
-            result = like.new(dtype=dtype, row_major=like.row_major)
+            matrices = [M for M in map(shards_of, inputs) if M]
+            like = next((M for M in matrices if M.shape == (m, n)), matrices[0])
+            layout = like.layout
+            if like.shape != (m, n):
+                layout = default_layout((m, n), call.context.size)
+            result = like.new(layout, dtype, row_major=like.row_major)
         else:
-            result = call.output(out, like.shape, dtype)
+            result = call.output(out, (m, n), dtype)
             operands = [
                 call.apart(x, result, may_coincide=True) if isinstance(x, Shards) else x
                 for x in operands
@@ -70,19 +81,13 @@ def apply_ufunc(ufunc: np.ufunc, inputs: Sequence[object], out: object = None) -
     return result
 
 
-def _broadcast(call: Call, name: str, value: Any, like: Shards) -> Any:
+def _operand(call: Call, name: str, value: Any) -> Any:
     if shards_of(value):
-        M = call.matrix(name, value)
-        if M.shape != like.shape:
-            raise ValueError(f"operands have different shapes: {like.shape} and {M.shape}")
-        return M
+        return call.matrix(name, value)
     if np.ndim(value) == 0:
         number = call.scalar(name, value)
         # NumPy's own scalars take part in promotion, and Python's do not.
         typed = isinstance(value, np.generic | np.ndarray)
         call.facts[f"the type of {name}"] = typed and value.dtype
         return supported_dtype(value.dtype).type(number) if typed else number
-    array = call.shared_array(name, value)
-    if np.broadcast_shapes(array.shape, like.shape) != like.shape:
-        raise ValueError(f"an array of shape {array.shape} does not broadcast to {like.shape}")
-    return call.replicated(np.broadcast_to(array, like.shape))
+    return call.replicated(np.atleast_2d(call.shared_array(name, value)))

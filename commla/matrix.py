@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from commla import arithmetic
+from commla import arithmetic, summaries
 from commla.algorithms.gather import gather
 from commla.backend import Array
 from commla.checks import Call, require_castable, supported_dtype
@@ -36,6 +36,15 @@ def _operators(ufunc: np.ufunc) -> list[Callable[[DistMatrix, Any], DistMatrix]]
         lambda self, other: ufunc(other, self),
         lambda self, other: ufunc(self, other, out=self),
     ]
+
+
+def _reduction(operation: str) -> Callable[..., Any]:
+    def method(self: DistMatrix, axis: summaries.Axes = None, *, keepdims: bool = False) -> Any:
+        return summaries.reduce(operation, self, axis, keepdims)
+
+    method.__name__ = operation
+    method.__doc__ = f"The {operation} of all entries, or along an axis as a shared NumPy vector."
+    return method
 
 
 class DistMatrix:
@@ -161,6 +170,15 @@ class DistMatrix:
             root = None if root is None else call.root(root)
         return gather(A, root)
 
+    sum, mean, max, min = map(_reduction, ("sum", "mean", "max", "min"))
+
+    def diagonal(self, offset: int = 0) -> NDArray[Any]:
+        """The entries `[i, i + offset]`, as a NumPy vector on every rank."""
+        return summaries.diagonal(self, offset)
+
+    def trace(self, offset: int = 0) -> Any:
+        return self.diagonal(offset).sum()
+
     __add__, __radd__, __iadd__ = _operators(np.add)
     __sub__, __rsub__, __isub__ = _operators(np.subtract)
     __mul__, __rmul__, __imul__ = _operators(np.multiply)
@@ -207,8 +225,36 @@ class DistMatrix:
     def __array__(self, *_: object, **__: object) -> NoReturn:
         raise TypeError("a DistMatrix is spread over ranks: use gather() for a NumPy array")
 
+    __iter__ = __array__
+
+    def __array_function__(
+        self, function: Any, _: object, args: tuple[Any, ...], keywords: dict[str, Any]
+    ) -> Any:
+        if function not in _NUMPY_FUNCTIONS or not args or args[0] is not self:
+            raise TypeError(
+                f"{function.__module__}.{function.__name__} would gather a DistMatrix: "
+                "use commla's own function, or gather() for a NumPy array"
+            )
+        return _NUMPY_FUNCTIONS[function](*args, **keywords)
+
     def __repr__(self) -> str:
         return f"DistMatrix({self.shape}, {self.dtype}, {self.device!r}, {self.layout})"
+
+
+_NUMPY_FUNCTIONS: dict[Any, Callable[..., Any]] = {
+    **{
+        getattr(np, name): getattr(DistMatrix, name)
+        for name in ("sum", "mean", "max", "min", "diagonal", "trace", "copy")
+    },
+    np.amax: DistMatrix.max,
+    np.amin: DistMatrix.min,
+    np.shape: lambda A: A.shape,
+    np.ndim: lambda A: A.ndim,
+    np.size: lambda A, axis=None: A.size if axis is None else A.shape[axis],
+    np.transpose: lambda A: A.T,
+    np.iscomplexobj: lambda A: A.dtype.kind == "c",
+    np.isrealobj: lambda A: A.dtype.kind != "c",
+}
 
 
 def wrap(result: Shards | NDArray[Any], out: DistMatrix | None = None) -> Any:

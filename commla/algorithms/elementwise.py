@@ -9,19 +9,24 @@ from commla.algorithms.slabs import slab_bytes, slabs
 from commla.comm.shards import Shards
 from commla.comm.tasks import finish
 from commla.comm.transfer import fetch
+from commla.layout.axis import Axis
+from commla.layout.layout import Layout
+from commla.layout.owners import Owners
 
 
 def apply(
     function: Callable[..., Any], operands: Sequence[Any], out: Shards, reserved: int
 ) -> None:
-    """`function(*operands, out=out)`, for operands that are scalars or matrices of out's shape."""
+    """`function(*operands, out=out)`, for scalars and for matrices that broadcast to out."""
     matrices = [x for x in operands if isinstance(x, Shards)]
-    in_place = all(M.layout == out.layout and not M.conj for M in matrices)
+    in_place = all(M.layout == out.layout and not M.conj for M in matrices if M.shape == out.shape)
     # An operand may be fetched and then conjugated, and be twice as wide as out.
     nbytes = slab_bytes(out, reserved, copies=4 * len(operands))
+    spans = sum(max(axis.sizes) for axis in (out.layout.rows, out.layout.cols))
+    in_place &= all(M.shape == out.shape for M in matrices) or spans * out.dtype.itemsize <= nbytes
     for slab in [np.s_[:, :]] if in_place else slabs(out, nbytes):
         target = out[slab]
-        fetched = iter(finish(fetch(*((M[slab], target.layout) for M in matrices))))
+        fetched = iter(finish(fetch(*(_beside(M, out, slab) for M in matrices))))
         local = [next(fetched) if isinstance(x, Shards) else x for x in operands]
         for cell, array in target.cells.items():
             with np.errstate(all="ignore"):  # a warning that is an error would stop one rank alone
@@ -31,7 +36,27 @@ def apply(
         del fetched, local
 
 
+def _beside(M: Shards, out: Shards, slab: tuple[slice, slice]) -> tuple[Shards, Layout]:
+    """An operand's part in a slab of out, and the layout that puts it beside out's cells.
+
+    A single row or column is copied along the grid, and never stretched.
+    """
+    layout, key = out[slab].layout, list(slab)
+    if M.shape == out.shape:
+        return M[slab], layout
+    axes, ranks = [layout.rows, layout.cols], layout.owners.table
+    for side in (0, 1):
+        if M.shape[side] != out.shape[side]:
+            key[side], axes[side] = slice(None), Axis.even(1, 1)
+            ranks = np.concatenate(np.split(ranks, ranks.shape[side], side), axis=2)
+    if len(holders := np.unique(ranks)) < ranks.size:  # no cell may name a rank twice
+        ranks = np.tile(holders, (*ranks.shape[:2], 1))
+    return M[key[0], key[1]], Layout(axes[0], axes[1], Owners(ranks))
+
+
 def _values(operand: Any, cell: tuple[int, int]) -> Any:
     if not isinstance(operand, Shards):
         return operand
-    return operand.cells[cell].conj() if operand.conj else operand.cells[cell]
+    rows, cols = operand.layout.grid
+    array = operand.cells[cell[0] % rows, cell[1] % cols]
+    return array.conj() if operand.conj else array

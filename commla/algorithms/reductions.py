@@ -5,12 +5,15 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
+from commla.algorithms.slabs import slab_bytes, slabs
 from commla.backend import Array
 from commla.comm.shards import Shards
+from commla.comm.tasks import finish
+from commla.comm.transfer import fetch
 
-_COMBINERS = {"sum": (np.add, 0.0), "max": (np.maximum, 0.0), "min": (np.minimum, np.inf)}
+_COMBINERS = {"sum": (np.add, 0.0), "max": (np.maximum, -np.inf), "min": (np.minimum, np.inf)}
 
 
 def diagonal(A: Shards) -> NDArray[Any]:
@@ -27,10 +30,30 @@ def frobenius_norm(A: Shards) -> float:
     return math.hypot(*A.context.from_all(mine))
 
 
-def over_columns(A: Shards, measure: Callable[[Array], Array], operation: str) -> NDArray[Any]:
-    """The "sum", "max" or "min" down each column of `measure`, which is never negative."""
+def sum_of_products(A: Shards, B: Shards) -> Any:
+    """The sum of `A[i, j] B[i, j]`. A slab of B at a time comes to where A lies."""
+    dtype = np.result_type(A.dtype, B.dtype)
+    total = np.zeros(1, np.result_type(dtype, np.float64))
+    with np.errstate(all="ignore"):
+        for slab in slabs(A, slab_bytes(A, copies=8)):
+            here = A[slab]
+            (there,) = finish(fetch((B[slab], here.layout)))
+            for cell, a in here.cells.items():
+                for strip in A.backend.strips(a):
+                    b = there.cells[cell][strip]
+                    products = a[strip] * (b if A.conj == B.conj else b.conj())
+                    total += products.sum(dtype=total.dtype).item()
+            del there
+        total = A.context.combine(total, "sum")
+        return dtype.type(total[0].conj() if A.conj else total[0])
+
+
+def over_columns(
+    A: Shards, measure: Callable[[Array], Array], operation: str, dtype: DTypeLike = np.float64
+) -> NDArray[Any]:
+    """The "sum", "max" or "min" down each column of `measure`."""
     combiner, start = _COMBINERS[operation]
-    totals = np.full(A.shape[1], start)
+    totals = np.full(A.shape[1], start, dtype)
     with np.errstate(all="ignore"):
         for _, cols, array in A.blocks():
             for strip in A.backend.strips(array):

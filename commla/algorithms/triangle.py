@@ -1,6 +1,11 @@
-"""Masking one triangle of a matrix in any layout. Nothing here communicates."""
+"""Masking and mirroring one triangle of a matrix in any layout."""
 
+import math
+
+from commla.algorithms.slabs import slab_bytes
 from commla.comm.shards import Shards
+from commla.comm.tasks import finish
+from commla.comm.transfer import Move, transfer
 
 STRIP_COLUMNS = 64
 
@@ -22,3 +27,21 @@ def keep_band(A: Shards, below: int | None, above: int | None) -> None:
     for side, diagonals in (A.T, below), (A, above):
         if diagonals is not None:
             zero_above(side, diagonals)
+
+
+def mirror_lower(A: Shards, conjugate: bool) -> None:
+    """Overwrite the upper triangle with the lower one's transpose, or its adjoint.
+
+    With `conjugate` the diagonal becomes real: as in LAPACK, its imaginary parts are not read.
+    """
+    image = A.H if conjugate else A.T
+    width = math.isqrt(slab_bytes(A, copies=2) // A.dtype.itemsize)
+    for start in range(0, A.shape[0], width):
+        k, beyond = slice(start, start + width), slice(start + width, None)
+        zero_above(A[k, k])
+        upper = image[k, k].copy()
+        zero_above(upper.T, -1)
+        finish(transfer(Move(upper, A[k, k], beta=1), Move(image[k, beyond], A[k, beyond])))
+    if conjugate and A.dtype.kind == "c":
+        for array, i, j, _ in A.diagonal_entries():
+            array[i, j] = array[i, j].real

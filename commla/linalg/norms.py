@@ -60,5 +60,5 @@ def _column_norms(A: Shards, p: float) -> NDArray[np.float64]:
     if p == 0:
         return over_columns(A, lambda x: x != 0, "sum")
     if np.isinf(p):
-        return over_columns(A, abs, "max" if p > 0 else "min")
+        return over_columns(A, abs, "max" if p > 0 else "min").clip(min=0)
     return over_columns(A, lambda x: abs(x).astype(np.float64) ** p, "sum") ** (1 / p)
