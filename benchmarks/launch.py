@@ -46,7 +46,7 @@ def run(settings: Settings, mpiexec: list[str], timeout: float) -> tuple[dict[st
 def child(command: list[str], threads: int, timeout: float) -> dict[str, Any]:
     """What a command sends, when it runs with this many BLAS threads."""
     try:
-        return receive(_output(command, _environment(threads), timeout))
+        return receive(output_of(command, child_environment(threads), timeout))
     except subprocess.TimeoutExpired:
         problem = f"still running after {timeout:g} s; see --timeout"
     except subprocess.CalledProcessError as error:
@@ -56,13 +56,13 @@ def child(command: list[str], threads: int, timeout: float) -> dict[str, Any]:
     raise LaunchError(f"`{shlex.join(command)}` failed: {problem}")
 
 
-def _environment(threads: int) -> dict[str, str]:
+def child_environment(threads: int) -> dict[str, str]:
     inherited = {name: value for name, value in os.environ.items() if name not in KERNEL_OVERRIDES}
     path = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
     return inherited | dict.fromkeys(THREAD_COUNTS, str(threads)) | {"PYTHONPATH": path}
 
 
-def _output(command: list[str], environment: dict[str, str], timeout: float) -> str:
+def output_of(command: list[str], environment: dict[str, str], timeout: float) -> str:
     job = subprocess.Popen(
         command, env=environment, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True
     )
