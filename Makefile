@@ -3,6 +3,7 @@ make demo     multiply, factor, solve and redistribute on several ranks
 make test     run the tests
 make lint     run ruff, mypy and import-linter
 make bench    time each operation beside its peers
+make extras   install the examples' packages, without which their tests are skipped
 make clean    remove .venv and the caches
 
 Each sets up .venv by itself. Settings, as in `make demo RANKS=6`:
@@ -54,12 +55,15 @@ export PRTE_MCA_rmaps_default_mapping_policy ?= :oversubscribe
 export OMPI_ALLOW_RUN_AS_ROOT ?= 1
 export OMPI_ALLOW_RUN_AS_ROOT_CONFIRM ?= 1
 
-.PHONY: help setup demo test lint bench clean
+.PHONY: help setup extras demo test lint bench clean
 
 help:
 	@:$(info $(HELP))
 
 setup: $(READY)
+
+extras: setup
+	$(PY) -m pip install --quiet --disable-pip-version-check --editable '.[examples]'
 
 demo: setup
 	$(MPIEXEC) -n $(or $(RANKS),4) $(PY) examples/solve.py $(ARGS)
