@@ -13,7 +13,8 @@ from common import check, command_line, on_root, require, say, say_peak_memory
 import commla
 
 CLUSTERS, SWEEPS, RANK = 8, 10, 20
-DAMPING = 10  # imaginary neutral ratings, which keep a mean of a few real ones modest
+# Imaginary neutral ratings, which keep the mean of a few real ones modest
+DAMPING, CLUSTER_DAMPING = 10, 100
 
 
 def movielens(movies):
@@ -54,7 +55,7 @@ def refined_by_clusters(ratings, means):
     labels = np.arange(ratings.shape[0]) % CLUSTERS
     for _ in range(SWEEPS):
         members = np.eye(CLUSTERS)[labels]
-        centres = (members.T @ departures) / (members.T @ known + DAMPING)
+        centres = (members.T @ departures) / (members.T @ known + CLUSTER_DAMPING)
         # The squared distance over the movies that a user rated, less the user's own term
         labels = (known @ centres.T**2 - 2 * (departures @ centres.T)).argmin(axis=1)
     known -= 1
