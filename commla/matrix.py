@@ -230,6 +230,8 @@ class DistMatrix:
     def __array_function__(
         self, function: Any, _: object, args: tuple[Any, ...], keywords: dict[str, Any]
     ) -> Any:
+        if function is np.result_type:
+            return function(*(x.dtype if isinstance(x, DistMatrix) else x for x in args))
         if function not in _NUMPY_FUNCTIONS or not args or args[0] is not self:
             raise TypeError(
                 f"{function.__module__}.{function.__name__} would gather a DistMatrix: "

@@ -19,6 +19,7 @@ from .support import (
     triangle,
     with_dtypes,
 )
+from .test_memory import MB, big, measure
 
 pytestmark = [pytest.mark.mpi, pytest.mark.ranks(1, 2, 6)]
 CASES = with_dtypes(KINDS, "NH")
@@ -107,6 +108,7 @@ def test_numpy_never_gathers():
         with pytest.raises(TypeError, match="gather"):
             function(A)
     assert (np.shape(A), np.trace(A), np.iscomplexobj(A)) == ((4, 4), 4, False)
+    assert np.result_type(1j, A) == np.complex128
 
 
 def test_bad_input():
@@ -126,3 +128,20 @@ def test_bad_input():
     for kind, message, call in cases:
         with raises_everywhere(kind, message):
             call()
+
+
+@pytest.mark.ranks(2)
+def test_under_a_memory_limit(fresh_comm):
+    A, B = big(fresh_comm), big(fresh_comm, (24, 50))
+    scales = dense((A.shape[0], 1)) ** 2
+
+    def work():
+        commla.mirror(A)
+        np.multiply(A, scales, out=A)
+        return commla.trace_of_product(A, B)
+
+    a = A.gather()
+    with commla.options(memory_limit=MB):
+        trace, peak = measure(work)
+    assert peak <= MB
+    assert_close(trace, np.sum(scales * (np.triu(a) + np.triu(a, 1).T) * B.gather().T))

@@ -64,7 +64,10 @@ def svds(
             raise ValueError("`return_singular_vectors` must be in {True, False, 'u', 'vh'}.")
         if v0 is not None and (v0 := call.shared_array("v0", v0)).shape != (order,):
             raise ValueError(f"`v0` must have shape {(order,)}.")
-        width, rounds = int(ncv or min(order, 2 * k + OVERSAMPLING)), int(maxiter or 10 * order)
+        width = 2 * k + OVERSAMPLING
+        # The whole space, if it is not much larger, takes a single round.
+        width = int(ncv or (order if order <= 2 * width else width))
+        rounds = int(maxiter or 10 * order)
         seed = int(np.random.default_rng(0 if rng is None else rng).integers(1 << 62))
         call.depends_on(k=k, ncv=width, tol=tol, maxiter=rounds, vectors=return_singular_vectors)
         call.finite(M)
