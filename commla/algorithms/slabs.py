@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from commla.comm.buffers import Budget
+from commla.algorithms.planning import plan_within_limit
 from commla.comm.shards import Shards
 from commla.plan.volume import held_entries
 
@@ -11,7 +11,7 @@ SLAB_BYTES = 8 << 20  # on one rank; larger slabs gain nothing
 
 def slab_bytes(M: Shards, reserved: int = 0, copies: int = 1) -> int:
     """The size of a slab on one rank, if `copies` of it exist at once."""
-    room = Budget.within(M.context.memory_limit).algorithm_bytes - reserved
+    room = plan_within_limit(M.context, lambda machine: machine.memory_limit, reserved)
     return max(M.dtype.itemsize, min(SLAB_BYTES, room // copies))
 
 
