@@ -29,7 +29,7 @@ def regress(x, y, device="cpu"):
     n = len(x)
     K = commla.from_function(lambda i, j: kernel(x[i], x[j]), (n, n), device=device)
     commla.add_to_diagonal(K, NOISE**2)
-    factor = commla.cho_factor(K, lower=True, overwrite_a=True, check_finite=False)
+    factor = commla.cho_factor(K, lower=True, out=K, check_finite=False)
     weights = commla.cho_solve(factor, y, check_finite=False)
     likelihood = -(y @ weights + factor.slogdet().logabsdet + n * np.log(2 * np.pi)) / 2
 

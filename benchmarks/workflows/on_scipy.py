@@ -34,8 +34,8 @@ class CholeskyFactor(NamedTuple):
         return SimpleNamespace(logabsdet=2 * np.log(self.c.diagonal()).sum())
 
 
-def cho_factor(a: np.ndarray, **keywords: bool) -> CholeskyFactor:
-    return CholeskyFactor(*scipy.linalg.cho_factor(a, **keywords))
+def cho_factor(a: np.ndarray, out: np.ndarray, **keywords: bool) -> CholeskyFactor:
+    return CholeskyFactor(*scipy.linalg.cho_factor(a, overwrite_a=out is a, **keywords))
 
 
 if __name__ == "__main__":
