@@ -93,3 +93,11 @@ def test_a_test_run_without_its_ranks_fails(options, message):
     job = python("-m", "pytest", *options, ROOT / "tests" / "test_matmul.py", ranks=0)
     assert job.returncode != 0
     assert message in job.stderr
+
+
+def test_a_foreign_launcher_is_an_error_but_a_serial_script_in_a_batch_job_is_not():
+    script = "import os, commla; from mpi4py import MPI; os.environ['{}'] = '4'; commla.eye(2)"
+    foreign = python("-c", script.format("OMPI_COMM_WORLD_SIZE"), ranks=1)
+    assert foreign.returncode != 0
+    assert "the launcher started 4 processes" in foreign.stderr
+    assert python("-c", script.format("SLURM_NTASKS"), ranks=1).returncode == 0

@@ -84,7 +84,9 @@ def _run_rounds(
         C.scale(beta)
         beta = 1
     held: Operands = {}
-    for now, following in tracked(pairwise(chain(plan.rounds(), [None])), "matmul", C.context.rank):
+    rounds = pairwise(chain(plan.rounds(), [None]))
+    for _ in tracked(range(plan.round_count), "matmul", C.context.rank):
+        now, following = next(rounds)
         assert now is not None
         held = held or finish(operands(now, held))
         if now.first and plan.direct:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from commla.comm import node, settings
 from commla.comm.arena import Arena
 from commla.comm.buffers import Budget, BufferPool
-from commla.comm.mpi import MPI, Comm
+from commla.comm.mpi import MPI, Comm, require_matching_launcher
 from commla.comm.tasks import completion, wait
 from commla.layout.memo import store
 from commla.layout.topology import Topology
@@ -27,6 +27,7 @@ class Context:
     """A private duplicate of a user's communicator, with what is known about its ranks."""
 
     def __init__(self, user_comm: Comm) -> None:
+        require_matching_launcher()
         self.user_comm = user_comm
         self.comm = user_comm.Dup()
         self.rank, self.size = self.comm.rank, self.comm.size

@@ -26,6 +26,7 @@ WIDTHS = (16, 32, 64, 128, 192, 256, 384, 512)
 # there are this many panels or more, unless that would make them narrower than NARROW.
 MIN_PANELS, NARROW = 32, 64
 SHORTLIST = 3
+IN_PLACE_BONUS = 0.95  # a working copy doubles the memory, so it must gain more than a little
 LAYER_WEIGHT = 0.1  # sharing a node spares a sum little, unless all its layers do
 
 
@@ -124,7 +125,7 @@ def _costed(
             again = (job.kind == "lu" and job.out is not None) * (1 - 1 / pr) / 2
             again *= work.shape[0] * work.shape[1] * entry_bytes
             time += again / (pr * pc) / machine.link_bytes_per_second
-            changes: Any = {"seconds": time, "total_bytes": int(total + again)}
+            changes: Any = {"seconds": IN_PLACE_BONUS * time, "total_bytes": int(total + again)}
             yield replace(plan, in_place=True, workspace_bytes=int(panel_bytes), **changes)
 
 

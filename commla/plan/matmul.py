@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import product
 from typing import Any, NamedTuple
 
@@ -53,6 +55,12 @@ class MatmulPlan:
     seconds: float
     total_bytes: int
     workspace_bytes: int
+
+    @cached_property
+    def round_count(self) -> int:
+        return math.prod(
+            -(-max(a.sizes) // size) for a, size in zip(self.axes, self.tile, strict=True)
+        )
 
     def rounds(self) -> Iterator[Round]:
         """Tile by tile of C, and along k within each."""
