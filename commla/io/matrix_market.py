@@ -16,6 +16,7 @@ from commla.algorithms.gather import gather, scatter
 from commla.algorithms.slabs import slab_bytes
 from commla.comm.agreement import Agreement
 from commla.comm.shards import Shards
+from commla.io.entry_lines import check_entries
 from commla.io.slabs import file_slabs
 
 TRIPLET_BYTES = 128  # with the temporaries that find its owner
@@ -36,10 +37,16 @@ def _naming(path: Path) -> Iterator[None]:
         raise ValueError(f"{path} is not a readable Matrix Market file: {error}") from None
 
 
+def _opened(path: Path, mode: str) -> Any:
+    return gzip.open(path, mode) if path.suffix.lower() == ".gz" else path.open(mode)
+
+
 def read_header(path: Path) -> Header:
-    path.open("rb").close()  # SciPy takes a file that it cannot open for an empty one
-    with _naming(path):
+    with _naming(path), _opened(path, "rb") as file:
+        if not (start := file.readline(80)).lstrip().startswith(b"%%MatrixMarket"):
+            raise ValueError(f"it starts with {start!r}, not with the banner %%MatrixMarket")
         m, n, _, form, field, _ = scipy.io.mminfo(path)
+        check_entries(file, form, field)
     return Header((m, n), np.dtype(complex if field == "complex" else float), form == "coordinate")
 
 
@@ -78,12 +85,11 @@ def _add_triplets(A: Shards, i: Any, j: Any, values: Any) -> None:
 
 def write(path: Path, A: Shards) -> None:
     """Rank 0 appends a few columns at a time."""
-    opener: Any = gzip.open if path.suffix.lower() == ".gz" else open
 
     def append(text: Callable[[], bytes]) -> None:
         with Agreement(A.context, "save"):
             if A.context.rank == 0:
-                with opener(path, "ab") as file:
+                with _opened(path, "ab") as file:
                     file.write(text())
 
     field = b"complex" if A.dtype.kind == "c" else b"real"
