@@ -23,6 +23,7 @@ from .support import (
     needs_pivoting,
     scalar,
     spread,
+    triangle,
 )
 
 pytestmark = [
@@ -100,3 +101,27 @@ def test_lu(seed):
         assert_lu_of(b, commla.lu_factor(case.hide(b), grid=case.grid()))
         factors = commla.lu_factor(case.hide(a), out=case.hide(a * 0), grid=case.grid())
         assert_solves(OPS["NTH"[trans]](a), commla.lu_solve(factors, case.hide(b), trans), b)
+
+
+@pytest.mark.ranks(2, 6)
+def test_larger_factorizations_in_place_on_any_network(seed):
+    """Sizes at which panels span blocks, solves are spread, and messages use the arena."""
+    case = Case(seed)
+    n, block, lower = case.pick(range(100, 520)), case.pick([4, 16, 24, 64]), case.pick([0, 1])
+    rows = case.pick([p for p in range(1, SIZE + 1) if SIZE % p == 0])
+    layout = commla.block_cyclic((n, n), block, (rows, SIZE // rows))
+    options = {
+        "block_size": case.pick([None, 16, 48, 64]),
+        "ranks_per_node": case.pick([None, 1, 2, 3, 4]),
+        "memory_limit": case.pick([None, None, "12MB"]),
+    }
+    grid = case.pick([None, (rows, SIZE // rows, 1), case.grid()])
+    a, b = definite(n, case.dtype, seed), case.dense(n, case.pick([1, 400]))
+    general = case.dense(n, n)
+    with commla.options(**options):
+        A = spread(triangle(a, lower, np.nan), layout, case.pick("CF"))
+        factor = commla.cho_factor(A, lower, check_finite=False, out=A, grid=grid)
+        assert_solves(a, commla.cho_solve(factor, case.hide(b), check_finite=False), b)
+        assert np.isnan(A.gather()).sum() == n * (n - 1) // 2
+        A = spread(general, layout, case.pick("CF"))
+        assert_lu_of(general, commla.lu_factor(A, out=case.pick([A, None]), grid=grid))
