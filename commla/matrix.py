@@ -42,7 +42,7 @@ def _reduction(operation: str) -> Callable[..., Any]:
     def method(self: DistMatrix, axis: summaries.Axes = None, *, keepdims: bool = False) -> Any:
         return summaries.reduce(operation, self, axis, keepdims)
 
-    method.__name__ = operation
+    method.__name__ = method.__qualname__ = operation
     method.__doc__ = f"The {operation} of all entries, or along an axis as a shared NumPy vector."
     return method
 
@@ -135,7 +135,8 @@ class DistMatrix:
 
     def __getitem__(self, key: slice | tuple[slice, slice]) -> DistMatrix:
         """A submatrix, as a view."""
-        slices = key if isinstance(key, tuple) else (key, slice(None))
+        given: Any = key if isinstance(key, tuple) else (key, slice(None))
+        slices: Any = tuple(slice(None) if side is ... else side for side in given)
         if len(slices) != 2 or not all(
             isinstance(s, slice) and s.step in (None, 1) for s in slices
         ):
@@ -153,11 +154,22 @@ class DistMatrix:
         """A copy in the same layout."""
         with Call("astype", self) as call:
             A = call.matrix("the matrix", self)
+            if np.dtype(dtype).char not in "fdFD":
+                raise TypeError(f"a DistMatrix cannot hold {np.dtype(dtype)}")
             call.depends_on(dtype=(dtype := supported_dtype(dtype)))
             require_castable(A.dtype, dtype)
             copy = A.new(dtype=dtype, row_major=A.row_major)
         finish(transfer(Move(A, copy)))
         return DistMatrix(copy)
+
+    def _part(self, name: str) -> DistMatrix:
+        with Call(name, self) as call:
+            A = call.matrix("the matrix", self)
+            part = A.new(dtype=np.finfo(A.dtype).dtype, row_major=A.row_major)
+            for cell, array in part.cells.items():
+                array[...] = getattr(A.cells[cell], name)
+            part.scale(-1 if A.conj and name == "imag" else 1)
+        return DistMatrix(part)
 
     def to(self, device: str) -> DistMatrix:
         """The matrix on a device: itself, if it is there already."""
@@ -213,7 +225,10 @@ class DistMatrix:
         **keywords: Any,
     ) -> Any:
         if method != "__call__" or keywords or ufunc.nout != 1:
-            return NotImplemented
+            raise TypeError(
+                f"on a DistMatrix, {ufunc.__name__} can only be called plainly, for one result, "
+                "and with no keyword but out"
+            )
         if ufunc is np.matmul:
             result = arithmetic.product(inputs[0], inputs[1], out[0])
         elif ufunc.signature is None:
@@ -226,6 +241,24 @@ class DistMatrix:
         raise TypeError("a DistMatrix is spread over ranks: use gather() for a NumPy array")
 
     __iter__ = __array__
+
+    def __eq__(self, other: object) -> bool:
+        if isinstance(other, DistMatrix | np.ndarray | np.number | int | float | complex):
+            raise TypeError("a DistMatrix holds no booleans: compare commla.norm(A - B) with zero")
+        return NotImplemented
+
+    __hash__ = object.__hash__
+
+    def __bool__(self) -> NoReturn:
+        raise ValueError("the truth value of a DistMatrix is ambiguous")
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __copy__(self, _memo: object = None) -> DistMatrix:
+        return self.copy()
+
+    __deepcopy__ = __copy__
 
     def __array_function__(
         self, function: Any, _: object, args: tuple[Any, ...], keywords: dict[str, Any]
@@ -253,6 +286,8 @@ _NUMPY_FUNCTIONS: dict[Any, Callable[..., Any]] = {
     np.shape: lambda A: A.shape,
     np.ndim: lambda A: A.ndim,
     np.size: lambda A, axis=None: A.size if axis is None else A.shape[axis],
+    np.real: lambda A: A._part("real"),
+    np.imag: lambda A: A._part("imag"),
     np.transpose: lambda A: A.T,
     np.iscomplexobj: lambda A: A.dtype.kind == "c",
     np.isrealobj: lambda A: A.dtype.kind != "c",

@@ -79,7 +79,7 @@ def predict(
     """
     if op not in ("matmul", "cholesky", "lu"):
         raise ValueError(f"op must be 'matmul', 'cholesky' or 'lu', got {op!r}")
-    extents = integers("shape", shape, 3 if op == "matmul" else 2, least=1)
+    extents = integers("shape", shape, 3 if op == "matmul" else 2, least=0)
     ranks, threads = integers("ranks and threads", (ranks, threads), 2, least=1)
     if ranks > MAX_RANKS or (op != "matmul" and max(extents) > MAX_FACTORED):
         raise ValueError(
@@ -96,6 +96,10 @@ def predict(
     with settings.options(**{name: x for name, x in given.items() if x is not None}) as options:
         topology = uniform(ranks, options.ranks_per_node or 1, options.tiers, threads)
         stage, kind = Rehearsal(topology, threads, UNLIMITED), supported_dtype(dtype)
+        if 0 in extents:
+            return Prediction(
+                (1, 1, 1), (), 0, 0, dict.fromkeys(topology.names, 0), 0, 0, 0, 0, 0, True
+            )
         if op == "matmul":
             return _matmul(stage, extents, layouts, kind, grid)
         return _factorization(stage, op, extents, layouts, kind, grid)
@@ -169,8 +173,10 @@ async def _random_pivots(panel: Shards) -> pivoting.Pivots:
 
 def _checked(layouts: Any, shapes: list[tuple[int, int]], ranks: int) -> list[Any]:
     """One layout for each shape; the last, the result's, may be missing."""
-    given = [layouts] * len(shapes) if isinstance(layouts, Layout) else list(layouts)
+    given = [layouts] * (len(shapes) - 1) if isinstance(layouts, Layout) else list(layouts)
     given += [None] * (len(given) == len(shapes) - 1)
+    if not all(x is None or isinstance(x, Layout) for x in given):
+        raise TypeError(f"layouts must be layouts, such as A.layout, got {layouts!r}")
     if [getattr(x, "shape", None) for x in given] not in (shapes, [*shapes[:-1], None]):
         raise ValueError(f"layouts must have the shapes {shapes}, of which the last is optional")
     if any(layout.owners.span > ranks for layout in filter(None, given)):
@@ -193,7 +199,7 @@ def _summary(
     workspace = plan.workspace_bytes + min(budget.plan_bytes, 1 << 20) + 8 * budget.chunk_bytes
     held = sum(held_entries(layout, stage.size) for layout in layouts) * dtype.itemsize
     memory = stage.memory_limit / dtype.itemsize
-    # The bound is for work spread over all the ranks; a grid that idles some can get below it.
+    # The bound is for work spread over all the ranks; a plan that idles some can get below it.
     bounds = [p * bound(p, memory) * dtype.itemsize for p in (stage.size, plan.grid.ranks.size)]
     return Prediction(
         grid=plan.grid.shape,
@@ -204,7 +210,7 @@ def _summary(
         messages=round(traffic.messages),
         workspace_bytes=workspace,
         peak_bytes=int(np.max(held)) + workspace,
-        lower_bound_bytes=int(bounds[0] if bounds[0] <= beyond[0] + 1 else bounds[1]),
+        lower_bound_bytes=int(next((b for b in bounds if b <= beyond[0] + 1), 0)),
         seconds=plan.seconds,
         exact=traffic.is_exact and is_certain,
     )

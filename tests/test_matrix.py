@@ -1,5 +1,6 @@
 """Views, copies, arithmetic and norms."""
 
+import copy
 import operator
 
 import numpy as np
@@ -174,3 +175,28 @@ def test_norm_of_bad_input():
         assert np.isnan(commla.norm(A, order, check_finite=False))
     with raises_everywhere(ValueError):
         commla.norm(commla.eye(3), "taxicab")
+
+
+@pytest.mark.ranks(2)
+def test_python_protocols_never_answer_wrongly():
+    a = dense((7, 5), "complex64")
+    A = spread(a)
+    for attempt in (lambda: A == A, lambda: A != 0, lambda: A.astype(int)):
+        with pytest.raises(TypeError):
+            attempt()
+    with pytest.raises(ValueError, match="ambiguous"):
+        bool(A)
+    copy.deepcopy(A)[...] = 0
+    copy.copy(A)[...] = 0
+    assert len(A) == 7
+    assert_equal(np.real(A.H), a.real.T)
+    assert_equal(np.imag(A.H), -a.imag.T)
+
+
+@pytest.mark.ranks(2)
+@pytest.mark.parametrize("order", [2, -2, "nuc"])
+@pytest.mark.parametrize("shape", [(30, 7), (7, 30), (9, 1)])
+def test_norms_of_the_singular_values(order, shape):
+    a = dense(shape, "complex128")
+    assert commla.norm(spread(a), order) == pytest.approx(np.linalg.norm(a, order))
+    assert commla.norm(a, order) == pytest.approx(np.linalg.norm(a, order))

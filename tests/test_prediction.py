@@ -8,7 +8,7 @@ import pytest
 import commla
 
 from .launch import run
-from .support import SIZE, WORLD, assert_close, dense, make_layout, spread
+from .support import SIZE, WORLD, assert_close, dense, make_layout, spread, squarest
 
 TOPOLOGIES = [{"ranks_per_node": 1}, {"ranks_per_node": 3}, {"ranks_per_node": 64}]
 
@@ -59,7 +59,7 @@ class TestAgainstTraffic:
         grid = layers and (max(1, SIZE // 4), min(4, SIZE) // layers, layers)
         A = commla.eye(150, layout=layout)
         with commla.options(block_size=32, **topology):
-            plan = commla.predict("cholesky", A.shape, ranks=SIZE, layouts=layout, grid=grid)
+            plan = commla.predict("cholesky", A.shape, ranks=SIZE, layouts=[layout] * 2, grid=grid)
             assert_predicted(plan, lambda: commla.cho_factor(A, True, out=A, grid=grid))
 
     def test_lu(self, topology):
@@ -69,11 +69,25 @@ class TestAgainstTraffic:
             row, layered = (1, SIZE, 1), (max(1, SIZE // 4), SIZE // 2 // max(1, SIZE // 4), 2)
             plan = commla.predict("lu", A.shape, ranks=SIZE, layouts=[layout], grid=row)
             assert_predicted(plan, lambda: commla.lu_factor(A, grid=row))
-            plan = commla.predict("lu", A.shape, ranks=SIZE, layouts=layout, grid=layered)
+            plan = commla.predict("lu", A.shape, ranks=SIZE, layouts=[layout] * 2, grid=layered)
             with commla.traffic() as sent:
                 commla.lu_factor(A, out=A, grid=layered)
         assert not plan.exact
         assert WORLD.allreduce(sent.bytes) == pytest.approx(plan.total_bytes, rel=0.05)
+
+
+@pytest.mark.mpi
+@pytest.mark.ranks(2, 8)
+def test_the_default_topology_predicts_a_run_on_one_machine():
+    layout = commla.block_cyclic((640, 640), 32, squarest())
+    A = commla.eye(640, layout=layout)
+    product = commla.predict("matmul", (640,) * 3, ranks=SIZE, layouts=layout)
+    factor = commla.predict("cholesky", A.shape, ranks=SIZE, layouts=layout)
+    for plan, compute in (product, lambda: A @ A), (factor, lambda: commla.cholesky(A, True)):
+        with commla.traffic() as sent:
+            compute()
+        by_rank = WORLD.allgather(sent.bytes)
+        assert (plan.total_bytes, plan.max_rank_bytes) == (sum(by_rank), max(by_rank))
 
 
 @pytest.mark.parametrize("ranks", [64, 65, 127, 1000, 4099, 65_536])
@@ -95,7 +109,7 @@ def test_the_lower_bound_of_a_cube_is_its_surface():
 @pytest.mark.parametrize(("op", "most"), [("cholesky", 33e9), ("lu", 48e9)])
 def test_factorizations_on_1024_ranks(op, most):
     layout = commla.block_cyclic((16_384, 16_384), 64, (32, 32))
-    plan = commla.predict(op, layout.shape, ranks=1024, layouts=layout)
+    plan = commla.predict(op, layout.shape, ranks=1024, layouts=[layout] * 2)
     assert plan.lower_bound_bytes < plan.total_bytes <= most
 
 

@@ -53,7 +53,7 @@ def time_planner() -> None:
     for side, n in (64, 65_536), (256, 262_144):
         layout = commla.block_cyclic((n, n), 64, (side, side))
         for op, shape in ("matmul", (n, n, n)), ("cholesky", (n, n)), ("lu", (n, n)):
-            where = {"ranks": side**2, "layouts": layout, "ranks_per_node": 64}
+            where = {"ranks": side**2, "layouts": [layout] * len(shape), "ranks_per_node": 64}
             seconds, _ = timed(partial(commla.predict, op, shape, **where))
             print(f"{op:9} {n:7} on {side**2:6} ranks {seconds:6.2f}")
 

@@ -40,7 +40,7 @@ def predicted(case: Case, network: Network) -> int:
     where = {"ranks": network.ranks, "ranks_per_node": network.ranks // network.nodes}
     if len(case.size) == 1:
         shape = case.size * 2
-        plan = commla.predict(case.operation, shape, layouts=layout(*shape), **where)
+        plan = commla.predict(case.operation, shape, layouts=[layout(*shape)] * 2, **where)
     else:
         m, n, k = case.size
         a = layout(k, m).T if case.operation == "matmul_t" else layout(m, k)

@@ -34,7 +34,10 @@ def allreduce(
     key = None
     if _is_plain(x) and (out is None or (_is_plain(out) and _fits(x, out))):
         # A small all-reduce in a loop cannot afford more than to confirm an earlier agreement.
-        context, key = Context.of(comm), (x.shape, x.dtype, op, algorithm, settings.current())
+        context, key = (
+            Context.of(comm),
+            (x.shape, x.dtype, str(op), str(algorithm), settings.current()),
+        )
         if known := context.agreed.get(key):
             call, job = known
             call.confirm()

@@ -46,7 +46,7 @@ class CollectiveCall(Call):
         """The terms of a reduction."""
         self.x = self.as_array(x)
         self.describe(self.x.shape, self.x.dtype)
-        if self.op not in vectors.UFUNCS:
+        if self.op not in tuple(vectors.UFUNCS):
             raise ValueError(f"op must be 'sum', 'max' or 'min', got {self.op!r}")
         if self.dtype.kind == ("b" if self.op == "sum" else "c"):
             raise TypeError(f"{self.op} is not defined for {self.dtype}")

@@ -26,7 +26,7 @@ class Agreement:
 
     def __init__(self, context: Context, name: str) -> None:
         self.context = context
-        self.facts: dict[str, Any] = {"the call": name, "the options": settings.current()}
+        self.facts: dict[str, Any] = {"the call": name, "the options": settings.shared()}
         self.reserved_bytes = 0  # workspace that the block took; afterwards, the most on any rank
 
     def depends_on(self, **facts: Any) -> None:
@@ -59,8 +59,8 @@ class Agreement:
         if failed:
             errors = self.context.from_all(None if error is None else _portable(error))
             rank, first = next((rank, e) for rank, e in enumerate(errors) if e is not None)
-            if rank != self.context.rank:
-                raise first
+            if rank != self.context.rank or type(first) is not type(error):
+                raise first from error
         elif highest != -lowest:
             raise ValueError(self._difference())
 

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 from commla.layout.topology import Tier
@@ -88,6 +89,18 @@ _INITIAL = Settings(*map(_from_environment, Settings._fields))
 _current = ContextVar("commla_settings", default=_INITIAL)
 
 current = _current.get
+
+
+def shared() -> str:
+    """The options that all ranks must agree on. Only rank 0 draws progress."""
+    return _described(current())
+
+
+@lru_cache(maxsize=16)
+def _described(settings: Settings) -> str:
+    defaults = Settings._field_defaults
+    changed = {k: v for k, v in settings._asdict().items() if k != "progress" and v != defaults[k]}
+    return ", ".join(f"{name}={value}" for name, value in changed.items()) or "the defaults"
 
 
 @contextmanager

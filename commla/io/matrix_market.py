@@ -14,9 +14,10 @@ import scipy.io
 
 from commla.algorithms.gather import gather, scatter
 from commla.algorithms.slabs import slab_bytes
+from commla.comm import traffic
 from commla.comm.agreement import Agreement
 from commla.comm.shards import Shards
-from commla.io.entry_lines import check_entries
+from commla.io.entry_lines import count_entries
 from commla.io.slabs import file_slabs
 
 TRIPLET_BYTES = 128  # with the temporaries that find its owner
@@ -27,6 +28,7 @@ class Header(NamedTuple):
     shape: tuple[int, int]
     dtype: np.dtype[Any]
     sparse: bool
+    mirrored: bool
 
 
 @contextmanager
@@ -41,13 +43,30 @@ def _opened(path: Path, mode: str) -> Any:
     return gzip.open(path, mode) if path.suffix.lower() == ".gz" else path.open(mode)
 
 
+class _Terminated:
+    """A stream that ends in a newline. SciPy's parser can crash on a last line without one."""
+
+    def __init__(self, file: Any) -> None:
+        self._file, self._ending = file, [b"\n"]
+
+    def read(self, size: int = -1) -> bytes:
+        return self._file.read(size) or (self._ending.pop() if self._ending else b"")
+
+
 def read_header(path: Path) -> Header:
     with _naming(path), _opened(path, "rb") as file:
-        if not (start := file.readline(80)).lstrip().startswith(b"%%MatrixMarket"):
-            raise ValueError(f"it starts with {start!r}, not with the banner %%MatrixMarket")
-        m, n, _, form, field, _ = scipy.io.mminfo(path)
-        check_entries(file, form, field)
-    return Header((m, n), np.dtype(complex if field == "complex" else float), form == "coordinate")
+        if not (start := file.readline(200)).lstrip().startswith(b"%%MatrixMarket"):
+            raise ValueError(f"it starts with {start[:40]!r}, not with the banner %%MatrixMarket")
+        with _opened(path, "rb") as again:
+            m, n, promised, form, field, symmetry = scipy.io.mminfo(_Terminated(again))
+        if (mirrored := symmetry != "general") and m != n:
+            raise ValueError(f"a {symmetry} matrix must be square, and this is {m} by {n}")
+        if mirrored and form == "array":
+            promised = n * (n - 1) // 2 + n * (symmetry != "skew-symmetric")
+        if (found := count_entries(file, form, field)) != promised:
+            raise ValueError(f"its header promises {promised} entries, and it has {found}")
+    dtype = np.dtype(complex if field == "complex" else float)
+    return Header((m, n), dtype, form == "coordinate", mirrored)
 
 
 def read(path: Path, header: Header, A: Shards) -> None:
@@ -55,26 +74,33 @@ def read(path: Path, header: Header, A: Shards) -> None:
     context = A.context
     if 0 in header.shape:
         return
-    with Agreement(context, "load"), _naming(path):
-        content = scipy.io.mmread(path, spmatrix=False) if context.rank == 0 else None
-        if content is not None:
-            content = content.astype(header.dtype, copy=False)
+    with Agreement(context, "load"):
+        content = _content(path, header) if context.rank == 0 else None
     if not header.sparse:
         scatter(content, header.dtype, 0, True, A)
         return
-    count, step = (
-        context.from_root(None if content is None else content.nnz),
-        max(1, slab_bytes(A) // TRIPLET_BYTES),
-    )
+    triplets = () if content is None else (*content.coords, content.data)
+    count = context.from_root(None if content is None else content.nnz)
+    step = max(1, slab_bytes(A) // TRIPLET_BYTES)
     for start in range(0, count, step):
-        batch = (
-            None
-            if content is None
-            else [x[start : start + step] for x in (*content.coords, content.data)]
-        )
-        _add_triplets(A, *context.from_root(batch))
+        batch = context.from_root([x[start : start + step] for x in triplets])
+        for rank in range(1, context.size) if triplets else ():
+            traffic.record(sum(x.nbytes for x in batch), off_node=rank not in context.neighbours)
+        _add_triplets(A, *batch)
 
 
+def _content(path: Path, header: Header) -> Any:
+    with _naming(path), _opened(path, "rb") as file:
+        content = scipy.io.mmread(_Terminated(file), spmatrix=False)
+        # SciPy mirrors every entry, so a file with both triangles would come out doubled.
+        if header.sparse and header.mirrored and content.tocsr().nnz < content.nnz:
+            raise ValueError(
+                "it is marked as one triangle, but repeats entries or has both triangles"
+            )
+    return content.astype(header.dtype, copy=False)
+
+
+@np.errstate(all="ignore")  # an overflow that is an error would stop one rank alone
 def _add_triplets(A: Shards, i: Any, j: Any, values: Any) -> None:
     """Repeated entries add up, as in SciPy."""
     (row_parts, rows), (col_parts, cols) = A.layout.rows.locate(i), A.layout.cols.locate(j)

@@ -36,6 +36,7 @@ class Topology:
     """
 
     def __init__(self, nodes: ArrayLike, tiers: Sequence[Tier] = (), threads: int = 1) -> None:
+        is_described = bool(tiers)
         if not tiers or tiers[0].name != "node":
             tiers = Tier("node"), *tiers
         self.names = [tier.name for tier in tiers]
@@ -54,6 +55,12 @@ class Topology:
             latencies.append(
                 latencies[-1] + (LINK_SECONDS if tier.latency is None else tier.latency)
             )
+        if self.is_flat and not is_described:
+            # One node, or one rank a node: both get the same plans, which predictions rely on.
+            # What a rank gets falls from a node's rate on two ranks to a link's on sixteen.
+            ends = np.log([NODE_BYTES_PER_SECOND, LINK_BYTES_PER_SECOND])
+            share = np.exp(np.interp(np.log2(self.ranks), [1, 4], ends))
+            costs, latencies = [0, 1 / share, 1 / share], [0, 0, 0]
         self.seconds_per_byte: NDArray[np.float64] = np.array(costs)
         self.latencies: NDArray[np.float64] = np.array(latencies)
         self.diameter = 1 + sum(bool(groups.any()) for groups in self.groups)

@@ -1,11 +1,11 @@
 """The one rule by which planners choose among costed plans."""
 
 from collections.abc import Sequence
-from typing import Protocol, TypeVar
+from typing import Any, Protocol, TypeVar
 
 from commla.plan.machine import Machine
 
-TOLERANCE = 1.03  # the model's times are no better than this
+TOLERANCE = 1.1  # the model's times are no better than this
 
 
 class Costed(Protocol):
@@ -20,12 +20,17 @@ class Costed(Protocol):
 Plan = TypeVar("Plan", bound=Costed)
 
 
+def score(seconds: Any, nbytes: Any) -> Any:
+    """Among near ties, two percent of the bytes are worth one of the time."""
+    return seconds * (nbytes + 1.0) ** 0.5
+
+
 def best_plan(plans: Sequence[Plan], machine: Machine) -> Plan:
-    """The fastest that fits, or else the smallest. Over a network, bytes break a near tie."""
+    """The fastest that fits, or else the smallest. Where they matter, bytes break a near tie."""
     room = max(machine.memory_limit, min(plan.workspace_bytes for plan in plans))
     fitting = [plan for plan in plans if plan.workspace_bytes <= room]
     fastest = min(fitting, key=lambda plan: plan.seconds)
-    if machine.topology.node_count == 1:
+    if not machine.spares_bytes:
         return fastest
     near = [plan for plan in fitting if plan.seconds <= TOLERANCE * fastest.seconds]
-    return min(near, key=lambda plan: (plan.total_bytes, plan.seconds))
+    return min(near, key=lambda plan: score(plan.seconds, plan.total_bytes))

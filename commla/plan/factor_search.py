@@ -22,7 +22,7 @@ from commla.plan.placement import placements
 
 BLOCKS = (16, 32, 64, 128, 256)
 WIDTHS = (16, 32, 64, 128, 192, 256, 384, 512)
-# Copies of diagonal blocks move about 10 / panels as much as the panels do, so over a network
+# Copies of diagonal blocks move about 10 / panels as much as the panels do, so where bytes matter
 # there are this many panels or more, unless that would make them narrower than NARROW.
 MIN_PANELS, NARROW = 32, 64
 SHORTLIST = 3
@@ -71,7 +71,7 @@ def _candidates(job: Factorization, machine: Machine, shape: GridShape | None) -
         cuts = {(block, job.width) for block in (*blocks, job.width) if job.width % block == 0}
     else:
         cuts = {(block, max(1, width // block) * block) for block in blocks for width in WIDTHS}
-        if machine.topology.node_count > 1:
+        if machine.spares_bytes:
             widest = max(NARROW, min(job.a.shape) // MIN_PANELS)
             cuts = {
                 (block, width) for block, width in cuts if width <= max(widest, min(own, default=0))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from commla.layout.topology import Topology
+from commla.layout.topology import NODE_BYTES_PER_SECOND, Topology
 
 CORE_FLOPS = 80e9  # of a large float64 GEMM
 GEMM_DEPTH = 512  # BLAS cuts k into pieces of about this itself, so a longer one gains nothing
@@ -29,6 +29,11 @@ class Machine(NamedTuple):
     def link_bytes_per_second(self) -> float:
         """Between the farthest ranks."""
         return 1 / self.topology.seconds_per_byte[self.topology.diameter]
+
+    @property
+    def spares_bytes(self) -> bool:
+        """Whether links are shared or slow enough for fewer bytes to be worth a little time."""
+        return self.link_bytes_per_second <= NODE_BYTES_PER_SECOND / 2
 
     @property
     def message_seconds(self) -> float:

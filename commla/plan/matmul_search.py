@@ -11,7 +11,7 @@ from commla.layout.axis import Axis
 from commla.layout.grid import Grid, GridShape, grid_shapes
 from commla.layout.layout import Layout
 from commla.layout.memo import memoized
-from commla.plan.choosing import TOLERANCE, best_plan
+from commla.plan.choosing import TOLERANCE, best_plan, score
 from commla.plan.machine import Machine, NoRoomError, gemm_slowdown
 from commla.plan.matmul import Axes, MatmulPlan, Product, working_layouts
 from commla.plan.matmul_cost import costed_plan
@@ -65,8 +65,10 @@ def ranked_shapes(
         + entries * dtype.itemsize / machine.link_bytes_per_second
         + (pm + pn + pk - 3) * machine.message_seconds
     )
-    near = (seconds <= TOLERANCE * seconds.min()) & (machine.topology.node_count > 1)
-    best = np.lexsort((seconds, np.where(near, entries * pm * pn * pk, np.inf)))[:SHORTLIST]
+    near = (seconds <= TOLERANCE * seconds.min()) & machine.spares_bytes
+    best = np.lexsort((seconds, np.where(near, score(seconds, entries * pm * pn * pk), np.inf)))[
+        :SHORTLIST
+    ]
     return [(float(seconds[i]), (int(pm[i]), int(pn[i]), int(pk[i]))) for i in best]
 
 

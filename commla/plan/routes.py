@@ -35,7 +35,9 @@ def route(
     if source.partial:
         origins, receivers = np.broadcast_arrays(holders, receivers)
     else:
-        origins = _nearest(holders, receivers, target_turns + topology.nodes[receivers], topology)
+        # A node's ranks choose alike, so that one copy serves them all.
+        choosers = receivers if topology.is_flat else topology.nodes[receivers]
+        origins = _nearest(holders, receivers, target_turns + choosers, topology)
     senders = origins
     if receivers.shape[1] > 1 and not source.partial and 1 < topology.node_count < topology.ranks:
         relayed = topology.nodes[origins] != topology.nodes[receivers]
