@@ -14,6 +14,7 @@ from commla.layout.topology import Tier
 
 _SIZE = re.compile(r"(\d+\.?\d*(?:e\+?\d+)?)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
 _SWITCH = {"1": True, "true": True, "on": True, "0": False, "false": False, "off": False}
+TRANSPORTS = ("staged", "mpi", "nccl")  # between GPUs, the best last
 
 
 class Settings(NamedTuple):
@@ -23,6 +24,8 @@ class Settings(NamedTuple):
     tiers: tuple[Tier, ...] = ()
     shared_memory: bool = True
     progress: bool | None = None
+    device: str = "cpu"
+    transport: str = "auto"
 
 
 def _count(value: Any) -> int:
@@ -42,6 +45,10 @@ def _size(value: Any) -> int:
 
 def _switch(value: Any) -> bool:
     return _SWITCH[str(value).lower()]
+
+
+def _one_of(*names: str) -> tuple[Callable[[Any], str], str]:
+    return (lambda value: names[names.index(value)]), " or ".join(map(repr, names))
 
 
 def _tiers(value: Any) -> tuple[Tier, ...]:
@@ -66,6 +73,8 @@ _PARSERS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "tiers": (_tiers, "a list of tiers: 'node' first if at all, each other with a size or labels"),
     "shared_memory": (_switch, "true or false"),
     "progress": (_switch, "true or false"),
+    "device": _one_of("cpu", "cuda"),
+    "transport": _one_of("auto", *TRANSPORTS),
 }
 
 
@@ -120,6 +129,10 @@ def options(**changes: Any) -> Iterator[Settings]:
         False sends messages within a node too.
     progress
         Whether rank 0 shows a bar during long operations. By default, only on a terminal.
+    device
+        "cuda" offloads large products of host matrices to the GPU.
+    transport
+        How matrices on GPUs travel between ranks: "staged", "mpi" or "nccl", in place of "auto".
 
     Each is also an environment variable, such as `COMMLA_MEMORY_LIMIT`. None means the default.
     """
