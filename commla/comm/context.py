@@ -26,6 +26,9 @@ DEFAULT_MEMORY_SHARE = 0.5
 class Context:
     """A private duplicate of a user's communicator, with what is known about its ranks."""
 
+    device = "cpu"
+    gpus: Context | None = None  # the same ranks, for matrices on GPUs
+
     def __init__(self, user_comm: Comm) -> None:
         require_matching_launcher()
         self.user_comm = user_comm
@@ -40,6 +43,7 @@ class Context:
         self.threads: int = min(all_threads)
         self.default_memory_limit = int(DEFAULT_MEMORY_SHARE * min(shares))
         self.total_memory: int = sum(shares)
+        self.node_leader, self.rank_in_node = min(ranks), ranks.index(self.rank)
         self.pool = BufferPool()
         self.agreed: dict[object, Any] = {}  # small calls that have been checked before
         self.arena: Arena | None = None
@@ -60,6 +64,11 @@ class Context:
             context = Context(comm)
             comm.Set_attr(_attribute_key(), context)
         return context
+
+    @property
+    def host(self) -> Context:
+        """The context of these ranks' matrices in host memory."""
+        return self
 
     @property
     def is_alive(self) -> bool:
@@ -91,7 +100,10 @@ class Context:
         """This rank's part in a transfer."""
         budget = Budget.within(self.memory_limit)
         store.resize(budget.plan_bytes)
-        return plan_transfer(legs, self.rank, self.topology, budget.chunk_bytes)
+        return plan_transfer(legs, self.rank, self.topology, self._chunk_bytes(budget))
+
+    def _chunk_bytes(self, budget: Budget) -> int:
+        return budget.chunk_bytes
 
     def combine(self, values: NDArray[Any], operation: str) -> NDArray[Any]:
         """The "sum", "max" or "min" of a small host array over all ranks."""
@@ -125,14 +137,19 @@ class Context:
         """Every rank's Python object."""
         return self.comm.allgather(value)
 
+    def close(self) -> None:
+        self.pool.clear()
+        self.arena = None
+        if self.gpus:
+            self.gpus.close()
+        self.comm.Free()
+
 
 @cache
 def _attribute_key() -> int:
     """The context hangs on the user's communicator, and is freed with it."""
 
     def release(_comm: MPI.Comm, _key: int, context: Context) -> None:
-        context.pool.clear()
-        context.arena = None
-        context.comm.Free()
+        context.close()
 
     return MPI.Comm.Create_keyval(delete_fn=release)

@@ -151,7 +151,8 @@ class Shards:
 
     def __repr__(self) -> str:
         views = "row-major " * self.row_major + "conjugated " * self.conj
-        return f"a {views}{self.dtype} matrix of shape {self.shape} in {self.layout}"
+        place = "" if self.backend.device == "cpu" else f" on {self.backend.device!r}"
+        return f"a {views}{self.dtype} matrix of shape {self.shape} in {self.layout}{place}"
 
 
 def allocate(
