@@ -6,15 +6,18 @@ import operator
 import zlib
 from collections.abc import Sequence
 from numbers import Number
+from types import TracebackType
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from commla.algorithms.planning import require_room
-from commla.backend import HOST, Backend, backend_for
+from commla.backend import HOST, Backend
+from commla.comm import settings
 from commla.comm.agreement import Agreement
 from commla.comm.context import Context
+from commla.comm.gpus import connect, on_gpus, placed
 from commla.comm.mpi import Comm
 from commla.comm.shards import Shards, allocate
 from commla.layout.constructors import default_layout, integers
@@ -51,10 +54,29 @@ class Call(Agreement):
         first = next(filter(None, map(shards_of, arguments)), None)
         super().__init__(first.context if first else Context.of(comm), name)
         self.backend: Backend = first.backend if first else HOST
+        self._uses_gpus = self.backend is not HOST or settings.current().device != HOST.device
+        if self.backend is not HOST:
+            on_gpus(self.context)
 
     def __enter__(self) -> Call:
         super().__enter__()
         return self
+
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
+    ) -> None:
+        if self._uses_gpus:
+            self.facts["the device"] = "cuda"
+        super().__exit__(kind, error, _)
+        if self._uses_gpus and error is None:  # only now is it sure that all ranks do
+            connect(self.context).check_transport()
+
+    def place_on(self, device: str) -> tuple[Context, Backend]:
+        """The context and the backend for a result on `device`."""
+        context, backend = placed(self.context, device)
+        self.facts["device"] = device
+        self._uses_gpus |= backend is not HOST
+        return context, backend
 
     def matrix(self, name: str, value: object) -> Shards:
         M = shards_of(value)
@@ -63,8 +85,13 @@ class Call(Agreement):
                 f"{name} must be a DistMatrix, got {type(value).__name__}; "
                 "commla.scatter makes one from an array"
             )
-        if M.context is not self.context:
+        if M.context is not self.context and M.context.host is not self.context.host:
             raise ValueError(f"{name} is on another communicator than the first matrix")
+        if M.backend is not self.backend:
+            raise ValueError(
+                f"{name} is on {M.backend.device!r} and the first matrix on "
+                f"{self.backend.device!r}: move one of them with .to(device)"
+            )
         self.facts[name] = M
         return M
 
@@ -150,15 +177,16 @@ class Call(Agreement):
     ) -> Shards:
         """Allocate a matrix from a constructor's arguments."""
         m, n = self.facts["the shape"] = integers("shape", shape, 2, least=0)
-        dtype, backend = supported_dtype(dtype), backend_for(device)
-        self.depends_on(dtype=dtype, device=device)
-        if m * n * dtype.itemsize > self.context.total_memory:
+        dtype = self.facts["dtype"] = supported_dtype(dtype)
+        context, backend = self.place_on(device)
+        # A GPU refuses what it cannot hold, but the host would promise it and be killed later.
+        if backend is HOST and m * n * dtype.itemsize > self.context.total_memory:
             raise MemoryError(
                 f"a {dtype} matrix of shape {(m, n)} takes {m * n * dtype.itemsize / 1e9:,.1f} GB, "
                 f"and the ranks have {self.context.total_memory / 1e9:,.1f} GB in all"
             )
         layout = default_layout((m, n), self.context.size) if layout is None else layout
-        return allocate(self.context, backend, self.layout(layout, (m, n)), dtype, zeroed=zeroed)
+        return allocate(context, backend, self.layout(layout, (m, n)), dtype, zeroed=zeroed)
 
     def grid(self, value: Sequence[int] | None) -> GridShape | None:
         self.facts["grid"] = None

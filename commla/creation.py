@@ -2,13 +2,13 @@
 
 import operator
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from commla.algorithms import gather
-from commla.backend import HOST, backend_for
+from commla.backend import HOST, Array, backend_of, device_of
 from commla.backend.blas import is_column_major
 from commla.checks import Call, require_castable, supported_dtype
 from commla.comm.mpi import Comm
@@ -18,9 +18,9 @@ from commla.layout.constructors import integers
 from commla.layout.layout import Layout
 from commla.matrix import DistMatrix
 
+T = TypeVar("T")
 Entries = Callable[[Indices, Indices], ArrayLike]
 
-TILE_ENTRIES = 1 << 15  # of one call of a function of the indices, whose temporaries stay in cache
 TILE_COLUMNS = 128
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
@@ -76,7 +76,13 @@ def from_function(
             )
             dtype = np.asarray(f(*corner)).dtype
         A = call.new_matrix(shape, layout, dtype, device)
-        _fill(A, f)
+
+        def entries(i: Indices, j: Indices) -> Array:
+            values = np.asarray(f(i, j))
+            require_castable(supported_dtype(values.dtype), A.dtype)
+            return A.backend.from_host(values)
+
+        _fill(A, entries)
         return DistMatrix(A)
 
 
@@ -96,7 +102,8 @@ def random(
         real_key, imaginary_key = np.random.SeedSequence(seed).generate_state(2, np.uint64)
         bits = np.finfo(A.dtype).nmant + 1
 
-        def entries(i: Indices, j: Indices) -> NDArray[Any]:
+        def entries(i: Indices, j: Indices) -> Array:
+            i, j = A.backend.from_host(i), A.backend.from_host(j)
             real = _uniform(real_key, i, j, bits)
             return real + 1j * _uniform(imaginary_key, i, j, bits) if A.dtype.kind == "c" else real
 
@@ -116,8 +123,10 @@ def scatter(
     """Deal out the root's array; the other ranks may pass None. A vector becomes a column."""
     values = description = None
     with Call("scatter", comm=comm) as call:
+        call.place_on(device)
         if call.root(root) == call.context.rank:
-            values = np.asarray(array)
+            backend = backend_of(array)
+            values = backend.to_host(backend.asarray(array))
             if values.ndim not in (1, 2):
                 raise ValueError(
                     f"the root must pass a matrix or a vector, got shape {values.shape}"
@@ -127,10 +136,10 @@ def scatter(
             description = values.shape, values.dtype, not is_column_major(values)
     shape, given, row_major = call.context.from_root(description, root)
     with Call("scatter", comm=comm) as call:
-        A = call.new_matrix(shape, layout, given if dtype is None else dtype, device)
+        A = call.new_matrix(shape, layout, given if dtype is None else dtype, HOST.device)
         require_castable(given, A.dtype)
     gather.scatter(values, given, root, row_major, A)
-    return DistMatrix(A)
+    return on_device(A, device)
 
 
 def from_local(
@@ -138,18 +147,19 @@ def from_local(
     layout: Layout,
     *,
     dtype: DTypeLike | None = None,
-    device: str = "cpu",
+    device: str | None = None,
     comm: Comm | None = None,
 ) -> DistMatrix:
     """Wrap each rank's C- or Fortran-ordered array, padded or not, without a copy.
 
+    Arrays on a GPU may come from CuPy, or from any library with DLPack or the CUDA array interface.
     A rank with several pieces passes a list, in the order of `layout.pieces(rank)`, and one with
     none may pass None. Only an array that needs converting is copied: one of integers, of another
-    `dtype`, or with gaps along both dimensions.
+    `dtype`, on another `device` than the one named, or with gaps along both dimensions.
     """
     with Call("from_local", comm=comm) as call:
         context, layout = call.context, call.layout(layout)
-        call.depends_on(device=backend_for(device).device)
+        call.depends_on(device=device)
         given = _local_arrays(local)
         filled = [array for array in given if array.size]
         shapes = [layout.cell_shape(cell) for cell in layout.filled_cells(context.rank)]
@@ -158,8 +168,10 @@ def from_local(
                 f"the layout gives rank {context.rank} the shapes {shapes}, "
                 f"but it passed {[array.shape for array in given]}"
             )
-        # Ranks without entries have a say in the dtype only if no rank has any.
-        kinds = {supported_dtype(array.dtype) for array in (given if 0 in layout.shape else filled)}
+        # Ranks without entries have a say in the dtype and the device only if no rank has any.
+        voters = given if 0 in layout.shape else filled
+        kinds = {supported_dtype(array.dtype) for array in voters}
+        places = set(map(device_of, voters))
         if dtype is not None:
             for kind in kinds:
                 require_castable(kind, dtype)
@@ -167,47 +179,60 @@ def from_local(
         lean = sum(
             array.size * (is_column_major(array.T) - is_column_major(array)) for array in filled
         )
-    all_kinds, leans = zip(*context.from_all((kinds, lean)), strict=True)
-    with Call("from_local", comm=comm):
-        kinds = set().union(*all_kinds) or {np.dtype(np.float64)}
-        if len(kinds) > 1:
-            raise ValueError(
-                f"ranks disagree about the dtype: {' and '.join(sorted(map(str, kinds)))}"
-            )
-        kind = kinds.pop()
+    all_kinds, all_places, leans = zip(*context.from_all((kinds, places, lean)), strict=True)
+    with Call("from_local", comm=comm) as call:
+        kind = _unanimous("dtype", all_kinds, np.dtype(np.float64))
+        context, backend = call.place_on(_unanimous("device", all_places, HOST.device))
         arrays = dict(zip(layout.filled_cells(context.rank), filled, strict=True))
         cells = {
-            cell: HOST.adopt(arrays[cell], kind)
+            cell: backend.adopt(arrays[cell], kind)
             if cell in arrays
-            else HOST.allocate(layout.cell_shape(cell), kind)
+            else backend.allocate(layout.cell_shape(cell), kind)
             for cell in layout.owners.cells(context.rank)
         }
-        return DistMatrix(Shards(context, HOST, layout, kind, cells, row_major=sum(leans) > 0))
+    A = Shards(context, backend, layout, kind, cells, row_major=sum(leans) > 0)
+    return on_device(A, backend.device if device is None else device)
 
 
-def _local_arrays(local: Any) -> list[NDArray[Any]]:
+def on_device(A: Shards, device: str) -> DistMatrix:
+    """A new matrix, moved if need be to the device that all ranks have asked for."""
+    return DistMatrix(A) if device == A.backend.device else DistMatrix(A).to(device)
+
+
+def _local_arrays(local: Any) -> list[Array]:
     if local is None:
         return []
-    several = isinstance(local, list | tuple) and all(np.ndim(piece) == 2 for piece in local)
-    return [np.asarray(piece) for piece in (local if several else [local])]
+    if isinstance(local, list | tuple):
+        pieces = [backend_of(piece).asarray(piece) for piece in local]
+        if all(piece.ndim == 2 for piece in pieces):
+            return pieces
+    return [backend_of(local).asarray(local)]
 
 
-def _fill(A: Shards, f: Entries) -> None:
+def _unanimous(what: str, votes: Sequence[set[T]], default: T) -> T:
+    values = set().union(*votes) or {default}
+    if len(values) > 1:
+        names = " and ".join(sorted(map(str, values)))
+        raise ValueError(f"ranks disagree about the {what}: {names}")
+    return values.pop()
+
+
+def _fill(A: Shards, entries: Callable[[Indices, Indices], Array]) -> None:
+    """A tile at a time, so that the temporaries of `entries` stay small."""
+    most = A.backend.strip_entries
     for rows, cols, array in A.blocks():
-        height = TILE_ENTRIES // min(len(cols), TILE_COLUMNS)
-        width = TILE_ENTRIES // min(len(rows), height)
+        height = most // min(len(cols), TILE_COLUMNS)
+        width = most // min(len(rows), height)
         for left in range(0, len(cols), width):
             for top in range(0, len(rows), height):
                 i, j = slice(top, top + height), slice(left, left + width)
-                values = np.asarray(f(rows[i, None].copy(), cols[None, j].copy()))
-                require_castable(supported_dtype(values.dtype), A.dtype)
-                array[i, j] = A.backend.from_host(values)
+                array[i, j] = entries(rows[i, None].copy(), cols[None, j].copy())
 
 
 def _uniform(key: np.uint64, i: Indices, j: Indices, bits: int) -> NDArray[Any]:
     """Output `i` of the SplitMix64 generator whose state is output `j` of the one at `key`."""
-    columns = _split_mix(key + _GOLDEN * j.T.astype(np.uint64))
-    values = _split_mix(columns + _GOLDEN * i.T.astype(np.uint64))
+    columns = _split_mix(j.T.astype(np.uint64) * _GOLDEN + key)
+    values = _split_mix(columns + i.T.astype(np.uint64) * _GOLDEN)
     values >>= np.uint64(64 - bits)
     return (values.view(np.int64) * 2.0**-bits).T
 

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from commla.algorithms.planning import allocating
 from commla.backend import HOST
+from commla.comm.gpus import moved
 from commla.comm.shards import Shards
 from commla.comm.tasks import finish
 from commla.comm.transfer import Move, transfer
@@ -17,15 +18,16 @@ def gather(A: Shards, root: int | None = None) -> NDArray[Any] | None:
     """The whole matrix on `root`, or on every rank."""
     layout = whole(A.shape, range(A.context.size) if root is None else (root,))
     with allocating(A.context, layout):
+        A = moved(A, HOST.device)
         copy = A.new(layout, row_major=A.row_major)
     finish(transfer(Move(A, copy)))
-    return A.backend.to_host(copy.local) if copy.cells else None
+    return copy.local if copy.cells else None
 
 
 def scatter(
     array: NDArray[Any] | None, dtype: np.dtype[Any], root: int, row_major: bool, out: Shards
 ) -> None:
-    """Fill `out` from the root's array, whose dtype and order all ranks know."""
+    """Fill a host matrix from the root's array, whose dtype and order all ranks know."""
     cells = {(0, 0): array} if out.context.rank == root else {}
     source = Shards(out.context, HOST, whole(out.shape, (root,)), dtype, cells, row_major)
     finish(transfer(Move(source, out)))

@@ -3,12 +3,14 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
-from commla.backend import Array, Backend
+from commla.backend import HOST, Array, Backend, cuda_backend
+from commla.comm import settings
 
 Work = Iterator[Callable[[], None]]
 
 MAX_PIECES = 8
 MIN_PIECE = 768  # each piece packs one operand again, which costs about 16 / this
+MIN_OFFLOADED_SIDE = 512  # a thinner product takes longer to reach a GPU than to compute here
 
 
 def product_pieces(
@@ -23,6 +25,13 @@ def product_pieces(
 ) -> Work:
     """c = alpha a b + beta c. The cuts depend on the shape alone, so the bits never vary."""
     m, n = c.shape
+    if backend is not HOST:  # it runs while the host polls
+        yield partial(backend.gemm, a, b, c, alpha, beta, conj_a, conj_b)
+        return
+    if min(m, n, a.shape[1]) >= MIN_OFFLOADED_SIDE and settings.current().device != HOST.device:
+        gemm, limit = cuda_backend().offloaded_gemm, settings.current().memory_limit
+        yield partial(gemm, limit, a, b, c, alpha, beta, conj_a, conj_b)
+        return
     by_columns = n >= min(m, 2 * MIN_PIECE)
     length = n if by_columns else m
     count = max(1, min(MAX_PIECES, length // MIN_PIECE))

@@ -21,7 +21,7 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
 _CAPSULES = cython_blas.__pyx_capi__ | cython_lapack.__pyx_capi__
-_PREFIXES = {"f": "s", "d": "d", "F": "c", "D": "z"}
+PREFIXES = {"f": "s", "d": "d", "F": "c", "D": "z"}
 
 # A capsule's name is its C signature, which tells an ILP64 build from the usual one.
 INTEGER = np.dtype(np.int32 if b" int *" in _capsule_name(_CAPSULES["dgemm"]) else np.int64)
@@ -38,7 +38,7 @@ def scalar(value: complex, dtype: np.dtype[Any]) -> bytes:
 @cache
 def routine(name: str, dtype: np.dtype[Any]) -> Callable[..., None]:
     """The routine for a dtype, such as zgemm for "gemm". It releases the GIL while it runs."""
-    capsule = _CAPSULES[_PREFIXES[dtype.char] + name]
+    capsule = _CAPSULES[PREFIXES[dtype.char] + name]
     signature = _capsule_name(capsule)
     prototype = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * signature.count(b"*"))
     return prototype(_capsule_pointer(capsule, signature))
@@ -50,9 +50,13 @@ def is_column_major(a: NDArray[Any]) -> bool:
     return (m <= 1 or down == size) and (n <= 1 or (across >= m * size and across % size == 0))
 
 
+def leading_dimension(a: NDArray[Any]) -> int:
+    return a.strides[1] // a.itemsize if a.shape[1] > 1 else a.shape[0]
+
+
 def matrix(a: NDArray[Any]) -> tuple[int, bytes]:
     """The address and the leading dimension of a column-major array."""
-    return a.ctypes.data, integer(a.strides[1] // a.itemsize if a.shape[1] > 1 else a.shape[0])
+    return a.ctypes.data, integer(leading_dimension(a))
 
 
 def operand(a: NDArray[Any], conj: bool) -> tuple[bytes, NDArray[Any]]:
@@ -60,5 +64,23 @@ def operand(a: NDArray[Any], conj: bool) -> tuple[bytes, NDArray[Any]]:
     if conj and a.dtype.kind == "c":
         if is_column_major(a.T):
             return b"C", a.T
-        return b"N", np.conjugate(a, order="F")  # BLAS cannot conjugate without transposing
+        return b"N", a.T.conj().T  # BLAS cannot conjugate without transposing
     return (b"N", a) if is_column_major(a) else (b"T", a.T)
+
+
+def triangular_operands(
+    t: NDArray[Any], b: NDArray[Any], lower: bool, conj: bool
+) -> tuple[bytes, bytes, bytes, NDArray[Any], NDArray[Any]]:
+    """The side, triangle, operation and column-major arrays with which BLAS applies `t` to `b`."""
+    side = b"L"
+    if not is_column_major(b):  # b^T = b^T t^T
+        side, t, b, lower = b"R", t.T, b.T, not lower
+    op, t = operand(t, conj)
+    return side, b"L" if lower == (op == b"N") else b"U", op, t, b
+
+
+def gram_operands(
+    a: NDArray[Any], a_adjoint: NDArray[Any], c: NDArray[Any]
+) -> tuple[bool, NDArray[Any], NDArray[Any]]:
+    """c -= a a^H as y -= x^H x, on column-major arrays: whether y is c and not c^T, x and y."""
+    return (True, a_adjoint, c) if is_column_major(c) else (False, a.T, c.T)

@@ -87,14 +87,14 @@ def _axpby(x: NDArray[Any], y: NDArray[Any], alpha: complex, beta: complex) -> N
         y += x if alpha == 1 else np.multiply(x, alpha, dtype=np.result_type(x, y))
 
 
-def strips(array: NDArray[Any]) -> Iterator[tuple[slice, slice]]:
+def strips(array: NDArray[Any], entries: int = STRIP_ENTRIES) -> Iterator[tuple[slice, slice]]:
     """Cut an array into small pieces, in the order of memory."""
     if array.strides[0] > array.strides[1]:
-        yield from ((rows, cols) for cols, rows in strips(array.T))
+        yield from ((rows, cols) for cols, rows in strips(array.T, entries))
         return
     m, n = array.shape
-    height = max(1, min(m, STRIP_ENTRIES))
-    width = STRIP_ENTRIES // height
+    height = max(1, min(m, entries))
+    width = entries // height
     for left in range(0, n, width):
         for top in range(0, m, height):
             yield slice(top, top + height), slice(left, left + width)

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from commla.backend.blas import INTEGER, integer, is_column_major, matrix, operand, routine, scalar
+from commla.backend.blas import INTEGER, integer, matrix, routine, scalar, triangular_operands
 
 MAX_AMPLIFICATION = 12
 
@@ -20,11 +20,8 @@ def apply_triangle(
     conj: bool,
 ) -> None:
     """b = t b, or t^-1 b."""
-    side = b"L"
-    if not is_column_major(b):  # b^T = b^T t^T
-        side, t, b, lower = b"R", t.T, b.T, not lower
-    op, t = operand(t, conj)
-    uplo, diag = b"L" if lower == (op == b"N") else b"U", b"U" if unit else b"N"
+    side, uplo, op, t, b = triangular_operands(t, b, lower, conj)
+    diag = b"U" if unit else b"N"
     if side == b"L" and b.shape[1] == 1:
         routine(name[:-1] + "v", b.dtype)(
             uplo, op, diag, integer(len(t)), *matrix(t), b.ctypes.data, integer(1)

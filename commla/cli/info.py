@@ -1,13 +1,12 @@
 """Show the MPI library, ranks, nodes, BLAS, threads and GPUs. Run it under mpiexec."""
 
 import argparse
-import shutil
-import subprocess
 from collections import Counter
 
 import commla
 from commla.comm import node
 from commla.comm.context import Context
+from commla.comm.gpus import connect
 from commla.comm.mpi import library_version
 
 
@@ -17,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(_: argparse.Namespace) -> None:
     context = Context.of(None)
+    gpu_facts = _gpu_facts(context)
     if context.rank != 0:
         return
     libraries = [
@@ -31,17 +31,23 @@ def run(_: argparse.Namespace) -> None:
         "BLAS": ", ".join(dict.fromkeys(libraries)) or "not recognized",
         "threads": f"{context.threads} a rank",
         "workspace": f"at most {context.memory_limit / 1e9:.3g} GB a rank",
-        "GPUs": _gpus(),
+        **gpu_facts,
     }
     print("\n".join(f"{name:<10} {value}" for name, value in facts.items()))
 
 
-def _gpus() -> str:
-    """What NVIDIA's driver sees on this node."""
-    tool = shutil.which("nvidia-smi")
-    if tool is None:
-        return "none"
-    query = [tool, "--query-gpu=name", "--format=csv,noheader"]
-    found = subprocess.run(query, capture_output=True, text=True, check=False, timeout=30)
-    names = Counter(found.stdout.splitlines() if found.returncode == 0 else [])
-    return ", ".join(f"{count} x {name}" for name, count in names.items()) or "none"
+def _gpu_facts(context: Context) -> dict[str, str]:
+    """Collective."""
+    try:
+        gpus = connect(context)
+    except RuntimeError as error:
+        return {"GPUs": f"none: {str(error).splitlines()[0]}"}
+    models = Counter({seat.gpu: seat.name for seat in gpus.seats}.values())
+    try:
+        transport = gpus.transport
+    except ValueError as error:
+        transport = str(error)
+    return {
+        "GPUs": ", ".join(f"{count} x {name}" for name, count in models.items()),
+        "transport": f"{transport} (usable: {', '.join(gpus.transports)})",
+    }

@@ -3,11 +3,12 @@
 from functools import lru_cache
 from typing import NamedTuple
 
-from commla.backend import Array, Backend
+from commla.backend import HOST, Array, Backend
 
-MAX_CHUNK_BYTES = 512 << 10  # stays in cache between packing and sending
+MAX_CHUNK_BYTES = HOST.message_bytes
 MIN_CHUNK_BYTES = 4 << 10
 MAX_SLOTS = 32
+MAX_GPU_SLOTS = 8
 TEMPORARIES = 3  # chunks that scaling, conjugating and indexing a box may take
 
 
@@ -21,10 +22,13 @@ class Budget(NamedTuple):
 
     @staticmethod
     @lru_cache(maxsize=16)
-    def within(limit: int) -> "Budget":
+    def within(limit: int, backend: Backend = HOST) -> "Budget":
         share = limit // 8
-        chunk = max(MIN_CHUNK_BYTES, min(MAX_CHUNK_BYTES, 1 << (share // 16).bit_length() >> 1))
-        slots = max(1, min(MAX_SLOTS, (share // chunk - TEMPORARIES) // 2))
+        chunk = max(
+            MIN_CHUNK_BYTES, min(backend.message_bytes, 1 << (share // 16).bit_length() >> 1)
+        )
+        most = MAX_SLOTS if backend is HOST else MAX_GPU_SLOTS
+        slots = max(1, min(most, (share // chunk - TEMPORARIES) // 2))
         return Budget(chunk, slots, share, limit - share - (2 * slots + TEMPORARIES) * chunk)
 
 

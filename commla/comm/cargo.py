@@ -1,13 +1,12 @@
 """The matrices behind a transfer's messages: packing, unpacking and copying their boxes."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from commla.backend import Array
+from commla.backend.base import Region
 from commla.comm.shards import Shards
 from commla.plan.messages import Box, Leg, Message
-
-Region = tuple[Array, Any]
 
 
 class Move(NamedTuple):
@@ -43,18 +42,31 @@ class Cargo:
         plain = (alpha, beta, source.dtype, source.conj) == (1, 0, target.dtype, target.conj)
         return self._flat(message, self._target(message.boxes[0])) if plain else None
 
+    def packed_bytes(self, message: Message) -> Array:
+        """The message's bytes, where they lie or in new memory."""
+        if (payload := self.source_bytes(message)) is None:
+            self.pack(message, payload := self.backend.buffer(message.nbytes))
+        return payload
+
     def pack(self, message: Message, buffer: Array) -> None:
-        for box in message.boxes:
-            self.backend.combine(self._source(box), self._packed(box, buffer), 1, 0, False)
+        self.backend.combine(
+            [
+                (box.leg, self._source(box), self._packed(box, buffer), 1, 0, False)
+                for box in message.boxes
+            ]
+        )
 
     def unpack(self, message: Message, buffer: Array | None) -> None:
         """Without a buffer, this is a local copy."""
+        copies = []
         for box in message.boxes:
             source, target, alpha, beta = self.moves[box.leg]
             if target.conj:
                 alpha, beta = alpha.conjugate(), beta.conjugate()
             values = self._source(box) if buffer is None else self._packed(box, buffer)
-            self.backend.combine(values, self._target(box), alpha, beta, source.conj != target.conj)
+            conj = source.conj != target.conj
+            copies.append((box.leg, values, self._target(box), alpha, beta, conj))
+        self.backend.combine(copies)
 
     def _flat(self, message: Message, region: Region) -> Array | None:
         if len(message.boxes) > 1 or region[1] is not None:

@@ -6,12 +6,14 @@ from collections import deque
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from commla.backend import HOST
 from commla.comm import traffic
 from commla.comm.cargo import Cargo
 from commla.comm.context import Context
 from commla.comm.mpi import MPI
 from commla.comm.tasks import any_of
-from commla.comm.transports.messages import MessageTransport
+from commla.comm.transports.choice import Transport
+from commla.comm.transports.nccl import NcclTransport
 from commla.plan.messages import Message
 from commla.plan.transfer import TransferPlan
 from commla.plan.vector_messages import VectorStep
@@ -29,16 +31,20 @@ async def exchange(
     context: Context,
     plan: TransferPlan | VectorStep,
     cargo: Cargo,
-    transport: MessageTransport,
+    transport: Transport,
     background: bool,
 ) -> None:
     """Messages are unpacked in the plan's order, whatever order they arrive in."""
+    if isinstance(transport, NcclTransport):  # it has no requests to wait for
+        transport.carry(plan, cargo)
+        return
     outgoing, incoming = iter(plan.messages(outgoing=True)), iter(plan.messages(outgoing=False))
     sending: deque[Flight] = deque()
     arriving: deque[Flight] = deque()
     passing_on: deque[Flight] = deque()
     queues = sending, arriving, passing_on
-    window = transport.slots * transport.chunk_bytes if background else CACHED_BYTES
+    in_cache = cargo.backend is HOST and not background
+    window = CACHED_BYTES if in_cache else transport.slots * transport.chunk_bytes
 
     def has_room(flights: deque[Flight], others: int = 0) -> bool:
         return len(flights) + others < transport.slots and (

@@ -6,8 +6,11 @@ from types import ModuleType
 
 from numpy.typing import DTypeLike
 
+from commla.backend import HOST
 from commla.checks import Call, require_castable
+from commla.comm.gpus import moved
 from commla.comm.mpi import Comm
+from commla.creation import on_device
 from commla.io import matrix_market, npy
 from commla.io.replacing import replacing
 from commla.layout.layout import Layout
@@ -27,20 +30,21 @@ def load(
     """Read a matrix. All ranks read a `.npy` file together; a vector becomes a column."""
     with Call("load", comm=comm) as call:
         file, kind = _checked(call, path)
+        call.place_on(device)
         header = kind.read_header(file) if call.context.rank == 0 else None
     header = call.context.from_root(header)
     with Call("load", comm=comm) as call:
         stored = header.dtype if dtype is None else dtype
-        A = call.new_matrix(header.shape, layout, stored, device, zeroed=True)
+        A = call.new_matrix(header.shape, layout, stored, HOST.device, zeroed=True)
         require_castable(header.dtype, A.dtype)
     kind.read(file, header, A)
-    return DistMatrix(A)
+    return on_device(A, device)
 
 
 def save(path: str | os.PathLike[str], A: DistMatrix) -> None:
     """Write a matrix. All ranks write a `.npy` file together. A failure keeps the old file."""
     with Call("save", A) as call:
-        M = call.matrix("A", A)
+        M = moved(call.matrix("A", A), HOST.device)
         file, kind = _checked(call, path)
     with replacing(call.context, file) as temporary:
         kind.write(temporary, M)

@@ -1,16 +1,25 @@
 """Which transport carries a transfer. All ranks call this together, and choose alike."""
 
-from commla.backend import Backend
+from commla.backend import HOST, Backend
 from commla.comm import settings
 from commla.comm.arena import MIN_SLOTS, Arena
 from commla.comm.buffers import MAX_CHUNK_BYTES, Budget
 from commla.comm.context import Context
+from commla.comm.gpus import GpuContext, connect
+from commla.comm.transports.direct import DirectTransport
 from commla.comm.transports.messages import MessageTransport
+from commla.comm.transports.nccl import NcclTransport
 from commla.comm.transports.shared import MIN_SHARED_BYTES, SharedMemoryTransport
+from commla.comm.transports.staged import StagedTransport
+
+Transport = MessageTransport | NcclTransport
 
 
-def choose(context: Context, backend: Backend, budget: Budget, nbytes: int) -> MessageTransport:
+def choose(context: Context, backend: Backend, budget: Budget, nbytes: int) -> Transport:
     """For a transfer whose largest cell has `nbytes`."""
+    if backend is not HOST:
+        return _between_gpus(connect(context), budget)
+    context = context.host
     room = budget.slots * budget.chunk_bytes  # half of the buffers' share
     wanted = nbytes >= MIN_SHARED_BYTES and room >= MIN_SLOTS * MAX_CHUNK_BYTES
     if wanted and settings.current().shared_memory and context.topology.node_count < context.size:
@@ -20,3 +29,10 @@ def choose(context: Context, backend: Backend, budget: Budget, nbytes: int) -> M
             near = context.neighbours & arena.slots_of.keys()
             return SharedMemoryTransport(context.comm, context.pool, budget, arena, frozenset(near))
     return MessageTransport(context.comm, backend, context.pool, budget)
+
+
+def _between_gpus(gpus: GpuContext, budget: Budget) -> Transport:
+    name = gpus.transport
+    if name == "nccl":
+        return NcclTransport(gpus)
+    return (DirectTransport if name == "mpi" else StagedTransport)(gpus, budget)

@@ -1,0 +1,225 @@
+"""What every backend offers, and the logic that all share.
+
+Every kernel works in place, on views of either order.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from typing import Any, SupportsInt
+
+import numpy as np
+from numpy.typing import NDArray
+
+from commla.backend import regions
+from commla.backend.blas import is_column_major
+from commla.layout.axis import Indices
+from commla.layout.strand import Selection
+
+Array = Any
+"""A two-dimensional array of some backend, with unit stride along one dimension."""
+
+DType = np.dtype[Any]
+
+Region = tuple[Array, Any]
+"""A view, and what remains to be selected from it, in the backend's terms; None if nothing."""
+
+Copy = tuple[int, Region, Region, complex, complex, bool]
+"""`(batch, source, target, alpha, beta, conj)`: target = alpha source + beta target.
+
+A target with beta = 0 is never read. Copies of one batch differ only in their regions, and write
+different entries, so they may run at once.
+"""
+
+
+class Backend(ABC):
+    device: str
+    xp: Any  # the array module, for what needs no kernel of its own
+    strip_entries: int  # of the pieces in which a large array is given to `xp`
+    message_bytes: int  # the best size for a message
+
+    def allocate(
+        self,
+        shape: tuple[int, int],
+        dtype: DType,
+        *,
+        row_major: bool = False,
+        zeroed: bool = False,
+        padded: bool = False,
+    ) -> Array:
+        """A new array; if `padded`, with a leading dimension that suits the caches."""
+        if row_major:
+            return self._columns(shape[::-1], dtype, zeroed, padded).T
+        return self._columns(shape, dtype, zeroed, padded)
+
+    @abstractmethod
+    def _columns(self, shape: tuple[int, int], dtype: DType, zeroed: bool, padded: bool) -> Array:
+        """A new column-major array."""
+
+    def buffer(self, nbytes: int) -> Array:
+        """Raw memory for messages."""
+        return self.xp.empty(nbytes, np.uint8)
+
+    @abstractmethod
+    def asarray(self, value: Any) -> Array:
+        """Any library's array on this device, as this backend's, without a copy."""
+
+    def adopt(self, a: Array, dtype: DType) -> Array:
+        """A caller's array itself if the kernels can work on it where it lies, or else a copy."""
+        usable = self._is_aligned(a) and (is_column_major(a) or is_column_major(a.T))
+        return a if usable and a.dtype == dtype else a.astype(dtype, order="F")
+
+    def _is_aligned(self, a: Array) -> bool:
+        return self._outline(a).flags.aligned
+
+    @abstractmethod
+    def to_host(self, a: Array) -> NDArray[Any]:
+        """The values as a NumPy array, which may be `a` itself."""
+
+    @abstractmethod
+    def from_host(self, a: NDArray[Any]) -> Array:
+        """The values as this backend's array, which may be `a` itself."""
+
+    @abstractmethod
+    def _outline(self, a: Array) -> NDArray[Any]:
+        """A NumPy array with the same address, shape and strides. Its entries must not be read."""
+
+    def overlap(self, a: Array, b: Array) -> bool:
+        """Whether two arrays share memory; a case that is too hard to decide counts as yes."""
+        a, b = self._outline(a), self._outline(b)
+        return bool(np.may_share_memory(a, b) and np.may_share_memory(a, b, max_work=10_000))  # type: ignore[arg-type]
+
+    def same(self, a: Array, b: Array) -> bool:
+        """Whether two arrays are the same view of the same memory."""
+        return (
+            a is b or self._outline(a).__array_interface__ == self._outline(b).__array_interface__
+        )
+
+    def is_writable(self, a: Array) -> bool:
+        return True
+
+    def read_only(self, a: Array) -> Array:
+        """`a`, protected from writing if its kind of array can be."""
+        return a
+
+    @abstractmethod
+    def region(self, array: Array, rows: Selection, cols: Selection) -> Region:
+        """`array[rows, cols]`, for `combine`."""
+
+    @abstractmethod
+    def packed(
+        self,
+        buffer: Array,
+        offset: int,
+        dtype: DType,
+        rows: tuple[int, ...],
+        cols: tuple[int, ...],
+        row_major: bool,
+    ) -> Array:
+        """The stretch of a message that holds one box."""
+
+    def flat(self, box: Array, row_major: bool) -> Array | None:
+        """A box as raw bytes, if it lies in memory just as a message would hold it."""
+        box = box if row_major else box.T
+        return self.as_bytes(box) if box.ndim == 2 and box.flags.c_contiguous else None
+
+    @abstractmethod
+    def as_bytes(self, a: Array) -> Array:
+        """The memory of a contiguous row-major array."""
+
+    @abstractmethod
+    def combine(self, copies: list[Copy]) -> None:
+        """Carry out copies, batch after batch."""
+
+    def strips(self, a: Array) -> Iterator[tuple[slice, slice]]:
+        """Cut an array into pieces whose temporaries are small, in the order of memory."""
+        return regions.strips(a, self.strip_entries)
+
+    def _pieces(self, a: Array) -> Iterator[Array]:
+        """The strips' entries, transposed if need be to lie in rows as CuPy's results do."""
+        a = a if a.strides[0] > a.strides[1] else a.T
+        return (a[strip] for strip in self.strips(a))
+
+    def scale(self, a: Array, factor: complex) -> None:
+        """a *= factor, where zero clears NaNs too."""
+        a = a if a.strides[0] > a.strides[1] else a.T
+        if factor == 0:
+            a[...] = 0
+        elif factor != 1:
+            with np.errstate(all="ignore"):
+                a *= factor
+
+    def is_finite(self, a: Array) -> bool:
+        return all(self.xp.isfinite(piece).all() for piece in self._pieces(a))
+
+    def largest(self, a: Array) -> float:
+        """The largest magnitude; NaN if there is one."""
+        return float(np.max([float(abs(piece).max()) for piece in self._pieces(a)], initial=0))
+
+    @abstractmethod
+    def frobenius_norm(self, a: Array) -> float:
+        """Without overflow or underflow on the way."""
+
+    def gemm(
+        self,
+        a: Array,
+        b: Array,
+        c: Array,
+        alpha: complex,
+        beta: complex,
+        conj_a: bool = False,
+        conj_b: bool = False,
+    ) -> None:
+        """c = alpha a b + beta c, with a or b conjugated."""
+        m, n = c.shape
+        if m == 0 or n == 0 or a.shape[1] == 0:
+            self.scale(c, beta)
+        elif not is_column_major(c) or (m == 1 and n > 1 and is_column_major(c.T)):
+            self._gemm(b.T, a.T, c.T, alpha, beta, conj_b, conj_a)
+        else:
+            self._gemm(a, b, c, alpha, beta, conj_a, conj_b)
+
+    @abstractmethod
+    def _gemm(
+        self,
+        a: Array,
+        b: Array,
+        c: Array,
+        alpha: complex,
+        beta: complex,
+        conj_a: bool,
+        conj_b: bool,
+    ) -> None:
+        """The same for a column-major `c`, when nothing is empty."""
+
+    @abstractmethod
+    def subtract_gram(self, a: Array, a_adjoint: Array, c: Array) -> None:
+        """c -= a a^H, in the lower triangle alone. `a` is row-major and a^H column-major."""
+
+    @abstractmethod
+    def solve_triangular(
+        self, t: Array, b: Array, *, lower: bool, unit: bool = False, conj: bool = False
+    ) -> None:
+        """b = t^-1 b, with t conjugated. Transposed views solve from the right."""
+
+    @abstractmethod
+    def cholesky(self, a: Array) -> SupportsInt:
+        """a = L L^H, in the lower triangle alone. Returns LAPACK's `info`; reading it may wait."""
+
+    @abstractmethod
+    def lu(self, a: Array) -> tuple[list[int], int]:
+        """P a = L U by partial pivoting. Returns the zero-based swaps and LAPACK's `info`."""
+
+    @abstractmethod
+    def swap_rows(self, a: Array, swaps: Sequence[int] | Indices, *, undo: bool = False) -> None:
+        """Swap row `i` with row `swaps[i]`, for each `i` in turn."""
+
+    def permute_rows(self, a: Array, order: Indices) -> None:
+        """a = a[order]."""
+        moved = np.flatnonzero(order != np.arange(len(a)))
+        sources, width = order[moved], max(1, self.strip_entries // max(1, len(moved)))
+        for left in range(0, a.shape[1] if len(moved) else 0, width):
+            self._move_rows(a[:, left : left + width], sources, moved)
+
+    @abstractmethod
+    def _move_rows(self, a: Array, sources: Indices, targets: Indices) -> None:
+        """a[targets] = a[sources]."""

@@ -1,0 +1,237 @@
+"""CuPy arrays, with cuBLAS, cuSOLVER and one copy kernel. Kernels are queued, and not awaited."""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from itertools import groupby
+from operator import itemgetter
+from types import SimpleNamespace
+from typing import Any, SupportsInt
+
+import cupy
+import numpy as np
+from numpy.typing import NDArray
+
+from commla.backend.base import Array, Backend, Copy, DType, Region
+from commla.backend.blas import gram_operands, is_column_major, operand, triangular_operands
+from commla.backend.cuda import nccl, offload, pinned, streams
+from commla.backend.cuda.combine import combine
+from commla.backend.cuda.ferry import Ferry
+from commla.backend.cuda.libraries import Libraries
+from commla.backend.host import HOST
+from commla.layout.axis import Indices
+from commla.layout.strand import Selection
+
+OFFLOAD_SHARE = 0.75  # of the memory that a rank may use; the libraries need some too
+
+
+def as_cupy(value: Any) -> Array:
+    """Without a copy. Both protocols put the producer's pending work before the current stream."""
+    if isinstance(value, cupy.ndarray):
+        return value
+    return cupy.from_dlpack(value) if hasattr(value, "__dlpack__") else cupy.asarray(value)
+
+
+class CudaBackend(Backend):
+    device = "cuda"
+    xp = cupy
+    strip_entries = 1 << 23
+    message_bytes = 16 << 20  # takes far longer to cross a bus than Python takes to send it
+
+    nccl = nccl
+    PinnedPool = pinned.PinnedPool
+    start_upload = staticmethod(pinned.start_upload)
+    start_download = staticmethod(pinned.start_download)
+    synchronize = staticmethod(streams.synchronize)
+
+    def __init__(self, number: int) -> None:
+        self.number = number
+        runtime = cupy.cuda.runtime
+        runtime.setDevice(number)
+        properties = runtime.getDeviceProperties(number)
+        self.name: str = properties["name"].decode()
+        self.bus_id: str = runtime.deviceGetPCIBusId(number)
+        self.memory_bytes: int = runtime.memGetInfo()[1]
+        self.sharers = 1  # the most ranks that have been seen to use this GPU
+        self._streams = streams.Streams()
+        self._handles = Libraries(), Libraries()
+        self.beside = self._streams.beside
+
+    def activate(self) -> None:
+        """Start a public call: the caller may have changed the current device or stream."""
+        cupy.cuda.runtime.setDevice(self.number)
+        self._streams.follow_caller()
+
+    @cached_property
+    def ferry(self) -> Ferry:
+        return Ferry()
+
+    @property
+    def _libraries(self) -> Libraries:
+        return self._handles[self._streams.forked]
+
+    def _columns(self, shape: tuple[int, int], dtype: DType, zeroed: bool, padded: bool) -> Array:
+        try:
+            return (cupy.zeros if zeroed else cupy.empty)(shape, dtype, order="F")
+        except MemoryError:
+            raise MemoryError(
+                f"a local {dtype} array of shape {shape} takes "
+                f"{math.prod(shape) * dtype.itemsize / 1e9:,.1f} GB, and GPU {self.number} has "
+                f"{self._free_bytes() / 1e9:,.1f} of {self.memory_bytes / 1e9:,.1f} GB free"
+            ) from None
+
+    def _free_bytes(self) -> int:
+        return cupy.cuda.runtime.memGetInfo()[0] + cupy.get_default_memory_pool().free_bytes()
+
+    def asarray(self, value: Any) -> Array:
+        array = as_cupy(value)
+        if array.size and array.device.id != self.number:
+            raise ValueError(
+                f"the array is on GPU {array.device.id}, but its rank uses GPU {self.number}"
+            )
+        return array
+
+    def _is_aligned(self, a: Array) -> bool:
+        return a.data.ptr % a.itemsize == 0
+
+    def to_host(self, a: Array) -> NDArray[Any]:
+        if a.ndim != 2 or a.size == 0:
+            return a.get()
+        values = np.empty(a.shape, a.dtype, "F" if is_column_major(a) else "C")
+        self.ferry.download(a, values)
+        return values
+
+    def from_host(self, a: NDArray[Any]) -> Array:
+        if a.ndim != 2 or a.size == 0:
+            return cupy.asarray(a.copy())  # the upload may still be reading when this returns
+        distinct = a[tuple(slice(None if stride else 1) for stride in a.strides)]
+        values = self.ferry.upload(distinct)
+        return values if values.shape == a.shape else cupy.broadcast_to(values, a.shape)
+
+    def _outline(self, a: Array) -> NDArray[Any]:
+        if a.size == 0:
+            return _NOTHING
+        interface = {"shape": a.shape, "strides": a.strides, "typestr": a.dtype.str, "version": 3}
+        return np.asarray(
+            SimpleNamespace(__array_interface__=interface | {"data": (a.data.ptr, True)})
+        )
+
+    def region(self, array: Array, rows: Selection, cols: Selection) -> Region:
+        if isinstance(rows, slice) and isinstance(cols, slice):
+            return array[rows, cols], None
+        return array, (rows, cols)
+
+    def packed(
+        self,
+        buffer: Array,
+        offset: int,
+        dtype: DType,
+        rows: tuple[int, ...],
+        cols: tuple[int, ...],
+        row_major: bool,
+    ) -> Array:
+        shape = math.prod(rows), math.prod(cols)
+        return cupy.ndarray(shape, dtype, buffer.data + offset, order="C" if row_major else "F")
+
+    def as_bytes(self, a: Array) -> Array:
+        return cupy.ndarray((a.nbytes,), np.uint8, a.data)
+
+    def combine(self, copies: list[Copy]) -> None:
+        for _, batch in groupby(copies, itemgetter(0)):
+            combine(list(batch))
+
+    def _copy(self, source: Region, target: Region) -> None:
+        combine([(0, source, target, 1, 0, False)])
+
+    def _in_columns(self, a: Array) -> Array:
+        """A column-major copy."""
+        copy = self.allocate(a.shape, a.dtype)
+        self._copy((a, None), (copy, None))
+        return copy
+
+    def frobenius_norm(self, a: Array) -> float:
+        return math.hypot(*map(_norm, self._pieces(a)))
+
+    def _gemm(
+        self,
+        a: Array,
+        b: Array,
+        c: Array,
+        alpha: complex,
+        beta: complex,
+        conj_a: bool,
+        conj_b: bool,
+    ) -> None:
+        self._libraries.gemm(*operand(a, conj_a), *operand(b, conj_b), c, alpha, beta)
+
+    def offloaded_gemm(self, limit: int | None, *arguments: Any) -> None:
+        """`gemm` on host arrays, in at most `limit` bytes of this GPU's memory."""
+        room = min(self.memory_bytes, self._free_bytes()) // self.sharers
+        offload.gemm(self, min(int(OFFLOAD_SHARE * room), limit or room), *arguments)
+
+    def subtract_gram(self, a: Array, a_adjoint: Array, c: Array) -> None:
+        if a.size == 0:
+            return
+        if c.dtype.kind == "c":  # CuPy has no herk
+            updated = self._in_columns(c)
+            self.gemm(a, a_adjoint, updated, -1, 1)
+            _copy_lower(updated, c)
+        else:
+            lower, x, c = gram_operands(a, a_adjoint, c)
+            self._libraries.subtract_syrk(b"L" if lower else b"U", x, c)
+
+    def solve_triangular(
+        self, t: Array, b: Array, *, lower: bool, unit: bool = False, conj: bool = False
+    ) -> None:
+        if b.size:
+            self._libraries.trsm(*triangular_operands(t, b, lower, conj), unit)
+
+    def cholesky(self, a: Array) -> SupportsInt:
+        if a.size == 0:
+            return 0
+        # A copy has the order that cuSOLVER is fast in, and keeps it out of the other triangle.
+        block = self._in_columns(a)
+        if a.dtype.kind == "c":  # as in LAPACK, the diagonal's imaginary parts are not read
+            block.diagonal().imag = 0
+        info = self._libraries.potrf(block)
+        _copy_lower(block, a)
+        return info
+
+    def lu(self, a: Array) -> tuple[list[int], int]:
+        if a.size == 0:
+            return [], 0
+        columns = a if is_column_major(a) else self._in_columns(a)
+        outcome = self._libraries.getrf(columns)
+        if columns is not a:
+            self._copy((columns, None), (a, None))
+        outcome = outcome.get()
+        # A column of NaNs has no largest entry, and its pivot must still be a row of the panel.
+        swaps = np.clip(outcome[1:] - 1, np.arange(min(a.shape)), len(a) - 1)
+        return swaps.tolist(), int(outcome[0])
+
+    def swap_rows(self, a: Array, swaps: Sequence[int] | Indices, *, undo: bool = False) -> None:
+        if a.size:
+            self.permute_rows(a, HOST.order_after(swaps, len(a), undo))
+
+    def _move_rows(self, a: Array, sources: Indices, targets: Indices) -> None:
+        rows = self.allocate((len(sources), a.shape[1]), a.dtype, row_major=not is_column_major(a))
+        self._copy((a, (sources, slice(None))), (rows, None))
+        self._copy((rows, None), (a, (targets, slice(None))))
+
+
+def _copy_lower(source: Array, target: Array) -> None:
+    cupy.copyto(target, source, where=cupy.tri(len(target), dtype=bool))
+
+
+def _norm(piece: Array) -> float:
+    """Scaled by the largest magnitude, so that no square overflows or all of them vanish."""
+    sizes = abs(piece).astype(np.float64, copy=False)
+    largest = float(sizes.max())
+    if not 0 < largest < math.inf:
+        return largest
+    sizes /= largest
+    sizes *= sizes
+    return largest * math.sqrt(float(sizes.sum()))
+
+
+_NOTHING = np.empty((0, 0))

@@ -1,0 +1,97 @@
+"""Packing, unpacking, transposing and moving rows: any number of boxes in one kernel launch.
+
+The kernel reads a table of 64-bit words: a `Box` of combine.cu for each box, then all index lists.
+"""
+
+from functools import cache
+from importlib.resources import files
+from typing import Any, NamedTuple
+
+import cupy
+import numpy as np
+
+from commla.backend.base import Copy, DType, Region
+from commla.layout.axis import Indices
+from commla.layout.strand import Lattice, Selection
+
+TILE, PASSES = 32, 4
+BOX_WORDS = 22
+EVERYTHING = slice(None), slice(None)
+
+
+class _Axis(NamedTuple):
+    size: int
+    start: int  # this and what follows are in bytes, but for the length of a run
+    length: int
+    step: int
+    stride: int
+    indices: Indices | None
+
+
+def combine(batch: list[Copy]) -> None:
+    """Copies of one batch, none of them empty."""
+    _, (source, _), (target, _), alpha, beta, conj = batch[0]
+    table, tiles = _table([copy[1:3] for copy in batch])
+    scalars = map(np.float64, (alpha.real, alpha.imag, beta.real, beta.imag))
+    _kernel(source.dtype, target.dtype)(
+        (tiles,),
+        (TILE, TILE // PASSES),
+        (cupy.asarray(table), np.int32(len(batch)), np.int32(conj), *scalars),
+    )
+
+
+def _table(pairs: list[tuple[Region, Region]]) -> tuple[Indices, int]:
+    """The table, and how many tiles it has."""
+    words: list[int] = []
+    lists: list[Indices] = []
+    tiles, end = 0, BOX_WORDS * len(pairs)
+    for source, target in pairs:
+        reads, writes = _axes(source), _axes(target)
+        if _runs_across(writes):  # the first axis is the target's fast one
+            reads, writes = reads[::-1], writes[::-1]
+        m, n = writes[0].size, writes[1].size
+        words += tiles, m, n, _runs_across(reads)
+        tiles += -(-m // TILE) * -(-n // TILE)
+        for (array, _), axes in (source, reads), (target, writes):
+            words.append(array.data.ptr + axes[0].start + axes[1].start)
+            for axis in axes:
+                words += axis.length, axis.step, axis.stride, 0 if axis.indices is None else end
+                if axis.indices is not None:
+                    lists.append(axis.indices)
+                    end += axis.size
+    return np.concatenate([np.array(words, np.int64), *lists], dtype=np.int64), tiles
+
+
+def _axes(region: Region) -> list[_Axis]:
+    array, selections = region
+    return [*map(_axis, selections or EVERYTHING, array.shape, array.strides)]
+
+
+def _axis(selection: Selection, extent: int, stride: int) -> _Axis:
+    if isinstance(selection, slice):
+        run = range(extent)[selection]
+        return _Axis(len(run), run.start * stride, 0, 0, run.step * stride, None)
+    if isinstance(selection, Lattice):
+        start, step, runs, length = selection
+        return _Axis(runs * length, start * stride, length, step * stride, stride, None)
+    return _Axis(len(selection), 0, 0, 0, stride, selection)
+
+
+def _runs_across(axes: list[_Axis]) -> bool:
+    """Whether neighbours in memory lie along the second axis."""
+    down, across = axes
+    return across.size > 1 and (down.size == 1 or abs(across.stride) < abs(down.stride))
+
+
+def kernel_source(source: DType, target: DType) -> str:
+    macros: dict[str, object] = {"TILE": TILE, "PASSES": PASSES}
+    for name, dtype in ("SOURCE", source), ("TARGET", target):
+        macros[f"{name}_REAL"] = "float" if dtype.char in "fF" else "double"
+        macros[f"{name}_PARTS"] = 2 if dtype.kind == "c" else 1
+    head = "".join(f"#define {name} {value}\n" for name, value in macros.items())
+    return head + files(__package__).joinpath("combine.cu").read_text()
+
+
+@cache
+def _kernel(source: DType, target: DType) -> Any:
+    return cupy.RawKernel(kernel_source(source, target), "combine")

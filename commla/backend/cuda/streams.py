@@ -1,0 +1,57 @@
+"""Kernels run on CuPy's current stream, but for one block at a time on an urgent stream."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import cupy
+
+HIGH_PRIORITY = -1
+
+
+def mark() -> Any:
+    """An event that is `done` when all that is now on the current stream has run."""
+    return cupy.cuda.get_current_stream().record(cupy.cuda.Event(disable_timing=True))
+
+
+def synchronize() -> None:
+    cupy.cuda.get_current_stream().synchronize()
+
+
+class Streams:
+    def __init__(self) -> None:
+        self._urgent = cupy.cuda.Stream(non_blocking=True, priority=HIGH_PRIORITY)
+        self._callers = cupy.cuda.get_current_stream().ptr
+        self.forked = False
+
+    def follow_caller(self) -> None:
+        """Buffers pass from call to call in stream order, so a change of stream must drain them."""
+        current = cupy.cuda.get_current_stream().ptr
+        if current != self._callers and not self.forked:
+            cupy.cuda.runtime.deviceSynchronize()
+            self._callers = current
+
+    @contextmanager
+    def beside(self, work: Iterable[Callable[[], object]]) -> Iterator[None]:
+        """Queue `work`, and run the block alongside it. Both follow all that came before, and all
+        that comes later follows both. Neither may write what the other touches.
+
+        CuPy hands freed memory out again at once, but only on the stream that allocated it. That
+        is safe across the two streams, because the caller's allocates nothing while the block
+        runs, and the pieces keep their arrays alive until the streams have joined.
+        """
+        callers, start = cupy.cuda.get_current_stream(), mark()
+        pieces = list(work)
+        for piece in pieces:
+            piece()
+        if self.forked or not pieces:
+            yield
+            return
+        with self._urgent:
+            self._urgent.wait_event(start)
+            self.forked = True
+            try:
+                yield
+            finally:
+                self.forked = False
+                callers.wait_event(mark())

@@ -1,0 +1,160 @@
+"""A communicator's ranks as users of GPUs: their memory, and how they can reach each other."""
+
+from __future__ import annotations
+
+from collections import Counter
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from commla.backend import HOST, Backend, backend_for, cuda_backend
+from commla.comm import settings
+from commla.comm.agreement import Agreement
+from commla.comm.buffers import Budget, BufferPool
+from commla.comm.context import DEFAULT_MEMORY_SHARE, Context
+from commla.comm.cuda_support import mpi_takes_device_memory
+from commla.comm.shards import Shards
+from commla.plan.messages import Leg
+from commla.plan.transfer import TransferPlan, plan_transfer
+
+if TYPE_CHECKING:
+    from commla.backend.cuda.nccl import Communicator
+    from commla.backend.cuda.pinned import PinnedPool
+
+LAUNCH_BYTES = 1 << 32  # of one copy on a lone rank, which needs no buffer and no cache
+
+
+class Seat(NamedTuple):
+    """What one rank brings."""
+
+    gpu: tuple[int, str]  # its node's first rank, and its place on the bus
+    name: str
+    memory_bytes: int
+    aware_mpi: bool | None  # None if the library cannot say
+    has_nccl: bool
+
+
+class GpuContext(Context):
+    """The context of matrices on GPUs. All but its memory and buffers is the host context's."""
+
+    device = "cuda"
+
+    def __init__(self, host: Context) -> None:
+        """Local, so that a rank without a GPU can fail alone. `connect` completes it."""
+        self._host = host
+        self.gpu = cuda_backend(rank_in_node=host.rank_in_node)
+        self.default_memory_limit = int(DEFAULT_MEMORY_SHARE * self.gpu.memory_bytes)
+        self.pool = BufferPool()
+        self.seats: list[Seat] = []
+        self.transports: list[str] = []  # those known to work, the best last
+        self._obstacles: dict[str, str] = {}
+        self._pinned: PinnedPool | None = None
+        self._nccl: Communicator | None = None
+
+    if not TYPE_CHECKING:
+
+        def __getattr__(self, name: str) -> Any:
+            return getattr(self._host, name)
+
+    @property
+    def host(self) -> Context:
+        return self._host
+
+    def meet(self) -> None:
+        """Collective. Learn which ranks share a GPU, and which transports all can use."""
+        gpu = self.gpu
+        mine = Seat(
+            (self.node_leader, gpu.bus_id),
+            gpu.name,
+            gpu.memory_bytes,
+            mpi_takes_device_memory(),
+            self.size > 1 and gpu.nccl.is_available(),
+        )
+        self.seats = seats = self.from_all(mine)
+        sharers = Counter(seat.gpu for seat in seats)
+        gpu.sharers = max(gpu.sharers, sharers[mine.gpu])
+        least = min(seat.memory_bytes // sharers[seat.gpu] for seat in seats)
+        self.default_memory_limit = int(DEFAULT_MEMORY_SHARE * least)
+        if any(seat.aware_mpi is False for seat in seats):
+            self._obstacles["mpi"] = "the MPI library has no CUDA support, or has it switched off"
+        if len(sharers) < self.size:
+            self._obstacles["nccl"] = "some ranks share a GPU"
+        elif not all(seat.has_nccl for seat in seats):
+            self._obstacles["nccl"] = "NCCL is not installed"
+        unsure = set() if all(seat.aware_mpi for seat in seats) else {"mpi"}
+        self.transports = [t for t in settings.TRANSPORTS if t not in {*self._obstacles, *unsure}]
+
+    def check_transport(self) -> None:
+        wanted = settings.current().transport
+        if wanted in self._obstacles and self.size > 1:
+            raise ValueError(f"transport {wanted!r} cannot be used: {self._obstacles[wanted]}")
+
+    @property
+    def transport(self) -> str:
+        """The name of the one in use, which is the same on all ranks."""
+        self.check_transport()
+        wanted = settings.current().transport
+        return self.transports[-1] if wanted == "auto" or self.size == 1 else wanted
+
+    def plan(self, legs: tuple[Leg, ...]) -> TransferPlan:
+        chunk_bytes = Budget.within(self.memory_limit, self.gpu).chunk_bytes
+        return plan_transfer(
+            legs, self.rank, self.topology, chunk_bytes if self.size > 1 else LAUNCH_BYTES
+        )
+
+    def pinned(self, nbytes: int) -> PinnedPool:
+        if self._pinned is None or self._pinned.nbytes != nbytes:
+            if self._pinned:
+                self._pinned.clear()
+            self._pinned = self.gpu.PinnedPool(nbytes)
+        return self._pinned
+
+    def nccl(self) -> Communicator:
+        """Collective when first asked."""
+        if self._nccl is None:
+            identifier = self.from_root(self.gpu.nccl.new_identifier() if self.rank == 0 else None)
+            self._nccl = self.gpu.nccl.Communicator(identifier, self.rank, self.size)
+        return self._nccl
+
+    def close(self) -> None:
+        self.pool.clear()
+        if self._pinned:
+            self._pinned.clear()
+        if self._nccl:
+            self._nccl.close()
+
+
+def on_gpus(context: Context) -> GpuContext:
+    """Local. The context may not be connected yet."""
+    host = context.host
+    if not isinstance(host.gpus, GpuContext):
+        host.gpus = GpuContext(host)
+    host.gpus.gpu.activate()
+    return host.gpus
+
+
+def connect(context: Context) -> GpuContext:
+    """Collective when first asked. A rank without CuPy or a GPU is an error on all."""
+    gpus = context.host.gpus
+    if isinstance(gpus, GpuContext) and gpus.seats:
+        return gpus
+    with Agreement(context, "use GPUs"):
+        gpus = on_gpus(context)
+    gpus.meet()
+    return gpus
+
+
+def placed(context: Context, device: str) -> tuple[Context, Backend]:
+    """Local. The context and the backend of matrices on a device."""
+    if device == GpuContext.device:
+        gpus = on_gpus(context)
+        return gpus, gpus.gpu
+    return context.host, backend_for(device)
+
+
+def moved(M: Shards, device: str) -> Shards:
+    """Local. The matrix on a device: itself, if it is there already."""
+    if M.backend.device == device:
+        return M
+    context, backend = placed(M.context, device)
+    move = M.backend.to_host if backend is HOST else backend.from_host
+    cells = {cell: move(array) for cell, array in M.cells.items()}
+    return Shards(context, backend, M.layout, M.dtype, cells, M.row_major, M.conj)
