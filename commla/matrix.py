@@ -116,10 +116,7 @@ class DistMatrix:
 
     def _values(self, array: Array) -> Array:
         """A conjugated view has no memory of its own to hand out, so it gives a read-only copy."""
-        if self.shards.conj:
-            array = array.conj()
-            array.flags.writeable = False
-        return array
+        return self.shards.backend.read_only(array.conj()) if self.shards.conj else array
 
     @property
     def T(self) -> DistMatrix:

@@ -11,7 +11,7 @@ from itertools import accumulate
 
 import numpy as np
 
-from commla.backend import Array, backend_for
+from commla.backend import Array
 from commla.collectives.call import CollectiveCall, even_bounds
 from commla.comm import settings, vectors
 from commla.comm.context import Context
@@ -122,7 +122,7 @@ def bcast(
     description = array is not None and (array.shape, array.dtype, call.backend.device)
     shape, dtype, device = call.context.from_root(description or None, root)
     with call:
-        call.backend = backend_for(device)
+        _, call.backend = call.place_on(device)
         call.describe(shape, dtype)
         call.allocate(shape, out)
         if array is not None:

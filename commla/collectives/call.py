@@ -30,7 +30,7 @@ class CollectiveCall(Call):
 
     def as_array(self, x: object) -> Array:
         self.backend = backend_of(x)
-        array = self.backend.xp.asarray(x)
+        array = self.backend.asarray(x)
         if array.dtype.kind not in "biufc":
             raise TypeError(f"{self.name} takes an array of numbers, got {array.dtype}")
         return array.astype(array.dtype.newbyteorder("="), order="C", copy=False)

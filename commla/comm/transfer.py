@@ -72,6 +72,7 @@ async def _run(moves: Sequence[Move], plan: TransferPlan, background: bool) -> N
     context, backend = moves[0].source.context, moves[0].source.backend
     if isinstance(context, Rehearsal):
         return
-    transport = choose(context, backend, Budget.within(context.memory_limit), plan.largest_bytes)
+    budget = Budget.within(context.memory_limit, backend)
+    transport = choose(context, backend, budget, plan.largest_bytes)
     if not plan.is_idle:
         await exchange(context, plan, Cargo(moves), transport, background)

@@ -27,7 +27,7 @@ def run(
     context: Context, backend: Backend, job: Collective, op: str, x: Array, work: Array
 ) -> None:
     """Sums start from `x`, which is only read, and copies from `work`. Both are of full length."""
-    budget = Budget.within(context.memory_limit)
+    budget = Budget.within(context.memory_limit, backend)
     steps = plan_collective(job, context.rank, context.topology, budget.chunk_bytes)
     transport = choose(context, backend, budget, work.nbytes // context.size)
     cargo = _VectorCargo(backend, x, work, getattr(backend.xp, UFUNCS[op]))
