@@ -34,7 +34,7 @@ def cholesky(
 
 def _factor(A: Shards, factor: Shards, plan: FactorPlan) -> list[int]:
     """Returns the leading minors that this rank found not to be positive definite."""
-    failures = []
+    infos = []  # read at the end, so that no step waits for a GPU
 
     async def factor_panel(step: int, k: slice) -> tuple[Shards, Shards]:
         """L21 and L21^H, at the ranks that update with them."""
@@ -43,8 +43,8 @@ def _factor(A: Shards, factor: Shards, plan: FactorPlan) -> list[int]:
         solvers = plan.column_solvers(A21.layout, step)
         L11, L21 = await fetch((A11, whole(A11.shape, (plan.leader(step),))), (A21, solvers))
         # A11 = L11 L11^H
-        if L11.cells and (info := A.backend.cholesky(L11.local)):
-            failures.append(k.start + info)
+        if L11.cells:
+            infos.append((k.start, A.backend.cholesky(L11.local)))
         # L21 = A21 L11^-H
         (T,) = await fetch((L11, diagonal_block(solvers, width)))
         if T.cells:
@@ -81,5 +81,5 @@ def _factor(A: Shards, factor: Shards, plan: FactorPlan) -> list[int]:
         for piece in update(A22[:, :width], L, LH[:, :width]):
             piece()
         rest = update(A22[width:, width:], L[width:], LH[:, width:])
-        L, LH = overlap(factor_panel(step, k), rest)
-    return failures
+        L, LH = overlap(factor_panel(step, k), rest, A.backend)
+    return [start + int(info) for start, info in infos if info]

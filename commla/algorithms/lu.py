@@ -110,5 +110,5 @@ def _factor(
             for piece in update(A[:, :ahead], L, U[:, :ahead]):
                 piece()
             rest = update(A[:, ahead:], L, U[:, ahead:])
-            pivots, L = overlap(factor_column(step + 1, ahead), rest)
+            pivots, L = overlap(factor_column(step + 1, ahead), rest, backend)
     return info

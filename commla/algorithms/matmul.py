@@ -94,7 +94,8 @@ def _run_rounds(
         elif now.first:
             tile = C.new(now.c, dtype, row_major=C.row_major)
         keep = (beta if plan.direct else 0) if now.first else 1
-        held = overlap(operands(following, held), product(held["a"], held["b"], tile, keep))
+        work = product(held["a"], held["b"], tile, keep)
+        held = overlap(operands(following, held), work, C.backend)
         if now.last and plan.sums_in_nodes:
             tile = _summed_in_nodes(tile)
         if now.last and not plan.direct:

@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from commla.backend import HOST, Backend, cuda_backend
 from commla.comm.mpi import MPI
 from commla.comm.profile import charged
 
@@ -48,11 +49,15 @@ def finish(task: Task[T]) -> T:
 
 
 @np.errstate(all="ignore")  # a warning that is an error would stop one rank and hang the rest
-def overlap(task: Task[T], work: Iterable[Callable[[], object]]) -> T:
+def overlap(task: Task[T], work: Iterable[Callable[[], object]], backend: Backend = HOST) -> T:
     """Start a task, do the pieces of work, and return the task's result.
 
-    MPI moves data only inside its calls, so the task gets a turn after every piece.
+    MPI moves data only inside its calls, so the task gets a turn after every piece. A GPU takes
+    all the pieces at once, and runs the task's kernels beside them.
     """
+    if backend is not HOST:
+        with cuda_backend().beside(work):
+            return finish(task)
     pieces = iter(work)
     try:
         requests = task.send(None)
