@@ -12,6 +12,7 @@ import pytest
 from mpi4py import MPI
 from pytest_mpi import MPIPlugin
 
+from . import device
 from .launch import FULL, PINNED
 
 pytest.register_assert_rewrite("tests.support")
@@ -21,6 +22,7 @@ WORLD = MPI.COMM_WORLD
 
 def pytest_addoption(parser):
     parser.addoption("--ranks", type=int, help="fail unless the job has this many ranks")
+    parser.addoption("--gpu", choices=["real", "emulated"], help="put the matrices on GPUs")
 
 
 @pytest.hookimpl(trylast=True)
@@ -31,6 +33,10 @@ def pytest_configure(config):
             f"expected {expected} ranks but found {WORLD.size}: "
             "mpiexec and mpi4py probably belong to different MPI libraries"
         )
+    config.addinivalue_line("markers", "gpu: run only under --gpu")
+    config.addinivalue_line("markers", "host: never run under --gpu")
+    if kind := config.getoption("--gpu"):
+        device.use_gpu(kind)
     if WORLD.rank > 0:
         config.pluginmanager.unregister(name="terminalreporter")
         silent = pytest.TerminalReporter(config, io.StringIO())
@@ -38,6 +44,8 @@ def pytest_configure(config):
 
 
 def belongs_in_this_launch(item):
+    if item.get_closest_marker("gpu" if device.name == "cpu" else "host"):
+        return False
     if not item.get_closest_marker("mpi"):
         return WORLD.size == 1
     if mark := item.get_closest_marker("ranks"):

@@ -1,12 +1,14 @@
 """Run the whole suite: the plain tests once, then the MPI tests on each number of ranks.
 
-    python -m tests.launch [--ranks N]... [pytest arguments]
+    python -m tests.launch [--ranks N]... [--gpu real|emulated] [pytest arguments]
 
+With --gpu, the MPI tests run on device matrices, once with each transport that the job can use.
 $MPIEXEC names the launcher. One launch by hand is `mpiexec -n 6 python -m pytest --with-mpi`.
 """
 
 import argparse
 import os
+import re
 import shlex
 import shutil
 import subprocess
@@ -16,6 +18,8 @@ from pathlib import Path
 ROOT = Path(__file__).resolve().parent.parent
 FULL = (1, 2, 6, 7, 8)  # these launches run every MPI test
 PINNED = (3, 9, 16, 27)  # these, only the tests that ask for them with `@pytest.mark.ranks`
+GPU_RANKS = (1, 2, 4, 8)
+EMULATED = {1: "mpi", 4: "gpu"}  # the marks that a plain run repeats on the emulator, by ranks
 TIME_LIMIT = 600  # seconds for one launch
 NOTHING_SELECTED = 5  # pytest's exit status
 
@@ -49,27 +53,58 @@ def run(command, seconds, env=None, **streams):
     return subprocess.CompletedProcess(command, job.returncode, stdout, stderr)
 
 
-def launches(counts):
-    """Yield a title and a command for each launch."""
+def pytest(ranks, marks, gpu=None):
+    """The command for one launch; without `ranks`, it needs no launcher."""
     color = "yes" if sys.stdout.isatty() else "no"  # a rank can't tell: mpiexec stands in between
-    pytest = [sys.executable, "-m", "pytest", "-q", f"--color={color}"]
+    command = [sys.executable, "-m", "pytest", "-q", f"--color={color}", "-m", marks]
+    if not ranks:
+        return command
+    options = ["--with-mpi", f"--ranks={ranks}", "-p", "no:cacheprovider"]
+    return [*mpiexec(ranks), *command, *options, *([f"--gpu={gpu}"] if gpu else [])]
+
+
+def launches(counts):
+    """Yield a title, a command and its environment for each launch."""
     if not counts:
-        yield "Without MPI", [*pytest, "-m", "not mpi"]
+        yield "Without MPI", pytest(0, "not mpi"), {}
     for ranks in counts or (*PINNED, *FULL):
-        marks = "mpi and ranks" if ranks in PINNED else "mpi"
-        options = ["--with-mpi", f"--ranks={ranks}", "-m", marks, "-p", "no:cacheprovider"]
-        yield f"mpiexec -n {ranks}", [*mpiexec(ranks), *pytest, *options]
+        yield (
+            f"mpiexec -n {ranks}",
+            pytest(ranks, "mpi and ranks" if ranks in PINNED else "mpi"),
+            {},
+        )
+    for ranks, marks in () if counts else EMULATED.items():
+        yield f"mpiexec -n {ranks}, emulated GPUs", pytest(ranks, marks, "emulated"), {}
+
+
+def gpu_launches(counts, gpu):
+    for ranks in counts or GPU_RANKS:
+        usable = usable_transports(ranks) if gpu == "real" else ["staged", "mpi", "nccl"]
+        for transport in usable[: 1 if ranks == 1 else None]:
+            title = f"mpiexec -n {ranks}, {gpu} GPUs, {transport} transport"
+            yield title, pytest(ranks, "mpi", gpu), {"COMMLA_TRANSPORT": transport}
+
+
+def usable_transports(ranks):
+    command = [*mpiexec(ranks), sys.executable, "-m", "commla", "info"]
+    facts = run(command, TIME_LIMIT, stdout=subprocess.PIPE, text=True).stdout
+    print(f"\n{facts}", end="", flush=True)
+    if not (found := re.search(r"usable: (.*)\)", facts)):
+        sys.exit("the GPU tests need a GPU")
+    return found[1].split(", ")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0], allow_abbrev=False)
     parser.add_argument("--ranks", type=int, action="append", help="run only this launch")
+    parser.add_argument("--gpu", choices=["real", "emulated"], help="test device matrices")
     args, pytest_args = parser.parse_known_args()
     outcome = NOTHING_SELECTED
-    for title, command in launches(args.ranks):
+    planned = gpu_launches(args.ranks, args.gpu) if args.gpu else launches(args.ranks)
+    for title, command, env in planned:
         print(f"\n{title}", flush=True)
         try:
-            status = run([*command, *pytest_args], TIME_LIMIT).returncode
+            status = run([*command, *pytest_args], TIME_LIMIT, env).returncode
         except (subprocess.TimeoutExpired, FileNotFoundError) as error:
             return str(error)
         if status == 0:

@@ -10,6 +10,8 @@ from mpi4py import MPI
 
 import commla
 
+from . import device
+
 WORLD = MPI.COMM_WORLD
 RANK, SIZE = WORLD.rank, WORLD.size
 DTYPES = [np.dtype(name) for name in ("float32", "float64", "complex64", "complex128")]
@@ -90,7 +92,8 @@ def spread(a, layout="cyclic", order="C", comm=WORLD):
     if isinstance(layout, str):
         layout = make_layout(layout, a.shape, comm.size)
     pieces = [np.array(a[np.ix_(*piece)], order=order) for piece in layout.pieces(comm.rank)]
-    return commla.from_local(pieces or np.empty((0, 0), a.dtype), layout, comm=comm)
+    pieces = [*map(device.put, pieces or [np.empty((0, 0), a.dtype)])]
+    return commla.from_local(pieces, layout, comm=comm)
 
 
 def spread_padded(a, layout, order):
@@ -99,6 +102,7 @@ def spread_padded(a, layout, order):
     m, n = len(rows), len(cols)
     buffer = np.full((m + 3, n + 2), -77, a.dtype, order)
     buffer[:m, :n] = a[np.ix_(rows, cols)]
+    buffer = device.put(buffer)
 
     def assert_padding_untouched():
         assert (buffer[m:] == -77).all()
@@ -128,7 +132,7 @@ def fitting(grids):
 
 
 def whole(x):
-    return x.gather() if isinstance(x, commla.DistMatrix) else np.asarray(x)
+    return x.gather() if isinstance(x, commla.DistMatrix) else device.get(x)
 
 
 def assert_equal(actual, expected):

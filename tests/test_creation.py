@@ -6,6 +6,7 @@ from mpi4py import MPI
 
 import commla
 
+from . import device
 from .support import (
     KINDS,
     RANK,
@@ -26,7 +27,7 @@ SHAPE = (23, 17)
 def test_scatter_puts_each_entry_on_its_owner(kind, shape, dtype):
     a, layout, root = dense(shape, dtype), make_layout(kind, shape), SIZE // 2
     A = commla.scatter(a if root == RANK else None, root=root, layout=layout)
-    assert (A.shape, A.dtype, A.layout, A.device) == (shape, dtype, layout, "cpu")
+    assert (A.shape, A.dtype, A.layout, A.device) == (shape, dtype, layout, device.name)
     for block, (rows, cols) in zip(A.blocks(), layout.pieces(RANK), strict=True):
         assert (block.rows.tolist(), block.cols.tolist()) == (rows.tolist(), cols.tolist())
         assert_equal(block.array, a[np.ix_(rows, cols)])

@@ -21,7 +21,7 @@ from .support import (
     squarest,
 )
 
-pytestmark = pytest.mark.mpi
+pytestmark = [pytest.mark.mpi, pytest.mark.host]
 MB = 10**6
 
 

@@ -12,8 +12,6 @@ from commla.comm.buffers import Budget, BufferPool
 from commla.comm.context import DEFAULT_MEMORY_SHARE, Context
 from commla.comm.cuda_support import mpi_takes_device_memory
 from commla.comm.shards import Shards
-from commla.plan.messages import Leg
-from commla.plan.transfer import TransferPlan, plan_transfer
 
 if TYPE_CHECKING:
     from commla.backend.cuda.nccl import Communicator
@@ -94,11 +92,10 @@ class GpuContext(Context):
         wanted = settings.current().transport
         return self.transports[-1] if wanted == "auto" or self.size == 1 else wanted
 
-    def plan(self, legs: tuple[Leg, ...]) -> TransferPlan:
-        chunk_bytes = Budget.within(self.memory_limit, self.gpu).chunk_bytes
-        return plan_transfer(
-            legs, self.rank, self.topology, chunk_bytes if self.size > 1 else LAUNCH_BYTES
-        )
+    def _chunk_bytes(self, budget: Budget) -> int:
+        if self.size == 1:
+            return LAUNCH_BYTES
+        return Budget.within(self.memory_limit, self.gpu).chunk_bytes
 
     def pinned(self, nbytes: int) -> PinnedPool:
         if self._pinned is None or self._pinned.nbytes != nbytes:

@@ -1,0 +1,61 @@
+"""Streams that put their work off until something waits for it."""
+
+import itertools
+from collections import deque
+
+_numbers = itertools.count()
+
+
+class Stream:
+    def __init__(self, non_blocking=False, priority=None):
+        self.ptr = next(_numbers)
+        self._queue, self.queued, self.finished = deque(), 0, 0
+        self.freed = []  # memory that was allocated on this stream
+        ALL.append(self)
+
+    def submit(self, action):
+        self._queue.append(action)
+        self.queued += 1
+
+    def run(self, until):
+        while self.finished < until:
+            self.finished += 1
+            self._queue.popleft()()
+
+    def synchronize(self):
+        self.run(self.queued)
+
+    def record(self, event=None):
+        event = event or Event()
+        event.stream, event.position = self, self.queued
+        return event
+
+    def wait_event(self, event):
+        self.submit(event.synchronize)
+
+    def __enter__(self):
+        _entered.append(self)
+        return self
+
+    def __exit__(self, *_):
+        _entered.pop()
+
+
+class Event:
+    def __init__(self, disable_timing=False):
+        self.stream, self.position = None, 0
+
+    @property
+    def done(self):
+        return self.stream.finished >= self.position
+
+    def synchronize(self):
+        self.stream.run(self.position)
+
+
+def current():
+    return _entered[-1]
+
+
+ALL = []
+_entered = [Stream()]
