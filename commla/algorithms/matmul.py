@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from commla.algorithms.planning import allocating, plan_within_limit
-from commla.algorithms.update import Work, product_pieces
+from commla.algorithms.update import Work, is_offloaded, product_pieces
 from commla.comm.profile import phase
 from commla.comm.progress import tracked
 from commla.comm.shards import Shards
@@ -46,7 +46,12 @@ def matmul(
 
     converted = [M is not None and (M.conj or M.dtype != dtype) for M in (A, B, C)]
     job = Product(A.layout, B.layout, None if C is None else C.layout, dtype, tuple(converted))
-    plan = plan_within_limit(context, lambda machine: plan_matmul(job, machine, grid), reserved)
+    offloaded = is_offloaded(*A.shape, B.shape[1])
+    plan = plan_within_limit(
+        context,
+        lambda m: plan_matmul(job, m._replace(gpu=True) if offloaded else m, grid),
+        reserved,
+    )
     if C is None:
         with allocating(context, plan.result):
             C, beta = A.new(plan.result, dtype), 0

@@ -23,7 +23,7 @@ def plan_within_limit(context: Context, planner: Callable[[Machine], T], reserve
     memo.store.resize(budget.plan_bytes)
     room = budget.algorithm_bytes - reserved
     try:
-        return planner(Machine(context.topology, context.threads, room))
+        return planner(Machine(context.topology, context.threads, room, context.device != "cpu"))
     except NoRoomError as error:
         needed = limit
         while Budget.within(needed).algorithm_bytes - reserved < error.needed:

@@ -13,6 +13,11 @@ MIN_PIECE = 768  # each piece packs one operand again, which costs about 16 / th
 MIN_OFFLOADED_SIDE = 512  # a thinner product takes longer to reach a GPU than to compute here
 
 
+def is_offloaded(*sides: int) -> bool:
+    """Whether a product of host arrays goes to the GPU."""
+    return settings.current().device != HOST.device and min(sides) >= MIN_OFFLOADED_SIDE
+
+
 def product_pieces(
     backend: Backend,
     a: Array,
@@ -28,7 +33,7 @@ def product_pieces(
     if backend is not HOST:  # it runs while the host polls
         yield partial(backend.gemm, a, b, c, alpha, beta, conj_a, conj_b)
         return
-    if min(m, n, a.shape[1]) >= MIN_OFFLOADED_SIDE and settings.current().device != HOST.device:
+    if is_offloaded(m, n, a.shape[1]):
         gemm, limit = cuda_backend().offloaded_gemm, settings.current().memory_limit
         yield partial(gemm, limit, a, b, c, alpha, beta, conj_a, conj_b)
         return

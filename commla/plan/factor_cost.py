@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from commla.layout.axis import Indices
-from commla.plan.machine import COPY_BYTES_PER_SECOND, Machine, gemm_slowdown
+from commla.plan.machine import Machine
 
 STEP_SECONDS = 200e-6  # Python's time for one panel
 CALL_SECONDS = 10e-6  # and for one kernel
@@ -58,12 +58,12 @@ def estimate(
     products = (m * n * k - (m + n) * k * k / 2 + k**3 / 3) / (1 if pivoting else 2)
 
     updates = products * (height / m) * (width / n) / layers / rate
-    updates *= gemm_slowdown(height / 2, width / 2, nb / layers)
+    updates *= machine.gemm_slowdown(height / 2, width / 2, nb / layers)
     if not pivoting:  # each block column has a step of the staircase, and maybe a diagonal block
         # If panels always start on the same ranks, those always have the tallest steps.
         uneven = np.gcd(grids.width // grids.block, grids.cols) - 1
         diagonal = block * block * nb / layers / rate / pr * (1 + uneven) / 2
-        updates += steps * width / block / 2 * (3 * CALL_SECONDS + diagonal)
+        updates += steps * width / block / 2 * (3 * CALL_SECONDS * machine.grain + diagonal)
     passes = 1 + pivoting * (solvers > 1)  # a tournament eliminates in a panel twice
     column_work = passes * PANEL_SLOWDOWN * column_entries * nb / 2 / rate
     row_work = pivoting * PANEL_SLOWDOWN * row_entries * nb / 2 / rate
@@ -94,5 +94,5 @@ def estimate(
     solving = tall * (holders > 1) + wide * (pivoting & (pr * layers > 1))
     scratch = tall + (passes > 1) * 3 * FAN_IN * nb
     panel_entries = nb * (2 * (tall + wide) / layers + solving + scratch + 2 * nb)
-    seconds = computing + overhead + copied * dtype.itemsize / COPY_BYTES_PER_SECOND
+    seconds = computing + overhead + copied * dtype.itemsize / machine.copy_bytes_per_second
     return Estimates(seconds, *(x * dtype.itemsize for x in (moved, busiest, panel_entries)))

@@ -17,11 +17,12 @@ from commla.plan.choosing import best_plan
 from commla.plan.factor import Factorization, FactorPlan
 from commla.plan.factor_cost import Candidates, estimate, solver_spread
 from commla.plan.flow import flow
-from commla.plan.machine import COPY_BYTES_PER_SECOND, Machine, NoRoomError
+from commla.plan.machine import Machine, NoRoomError
 from commla.plan.placement import placements
 
 BLOCKS = (16, 32, 64, 128, 256)
 WIDTHS = (16, 32, 64, 128, 192, 256, 384, 512)
+GPU_SIZES = (512, 1024, 2048)  # further blocks and widths
 # Copies of diagonal blocks move about 10 / panels as much as the panels do, so where bytes matter
 # there are this many panels or more, unless that would make them narrower than NARROW.
 MIN_PANELS, NARROW = 32, 64
@@ -66,11 +67,12 @@ def _candidates(job: Factorization, machine: Machine, shape: GridShape | None) -
     if not shape and np.prod(job.a.grid) <= machine.ranks:
         shapes = np.append(shapes, [(*job.a.grid, 1)], axis=0)
     own = {block for block in (job.a.rows.block, job.a.cols.block) if block}
-    blocks = {*BLOCKS, *own}
+    large = GPU_SIZES if machine.gpu else ()
+    blocks, widths = {*BLOCKS, *own, *large}, {*WIDTHS, *large}
     if job.width:
         cuts = {(block, job.width) for block in (*blocks, job.width) if job.width % block == 0}
     else:
-        cuts = {(block, max(1, width // block) * block) for block in blocks for width in WIDTHS}
+        cuts = {(block, max(1, width // block) * block) for block in blocks for width in widths}
         if machine.spares_bytes:
             widest = max(NARROW, min(job.a.shape) // MIN_PANELS)
             cuts = {
@@ -113,7 +115,7 @@ def _costed(
         total = moved_bytes + entry_bytes * sum(way.by_distance.sum() for way in ways)
         time = seconds + busiest_bytes * _panel_seconds_per_byte(grid, machine.topology)
         time += entry_bytes * sum(way.seconds_per_byte for way in ways)
-        copying = entry_bytes * sum(way.kept.max() for way in ways) / COPY_BYTES_PER_SECOND
+        copying = entry_bytes * sum(way.kept.max() for way in ways) / machine.copy_bytes_per_second
         ragged = work.largest_cell * pr * pc / max(1, work.shape[0] * work.shape[1])
         workspace = int(panel_bytes + ragged * _copy_bytes(job, pr, pc, layers))
         plan = FactorPlan(

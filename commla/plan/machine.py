@@ -14,12 +14,16 @@ CORE_FLOPS = 80e9  # of a large float64 GEMM
 GEMM_DEPTH = 512  # BLAS cuts k into pieces of about this itself, so a longer one gains nothing
 COPY_BYTES_PER_SECOND = 10e9
 MESSAGE_SECONDS = 15e-6  # Python's part included
+GPU_FLOPS = 50e12
+GPU_COPY_BYTES_PER_SECOND = 1e12
+GPU_GRAIN = 8  # a GPU needs a GEMM with sides this many times longer to be as efficient
 
 
 class Machine(NamedTuple):
     topology: Topology
     threads: int = 1
     memory_limit: int = 1 << 62  # bytes that an algorithm may allocate on each rank
+    gpu: bool = False  # whether GPUs do the arithmetic
 
     @property
     def ranks(self) -> int:
@@ -39,15 +43,24 @@ class Machine(NamedTuple):
     def message_seconds(self) -> float:
         return MESSAGE_SECONDS + self.topology.latencies[self.topology.diameter]
 
+    @property
+    def copy_bytes_per_second(self) -> float:
+        return GPU_COPY_BYTES_PER_SECOND if self.gpu else COPY_BYTES_PER_SECOND
+
+    @property
+    def grain(self) -> int:
+        return GPU_GRAIN if self.gpu else 1
+
     def products_per_second(self, dtype: np.dtype[Any]) -> float:
         """Multiply-adds in a large GEMM. A complex one is four real ones."""
         real_bytes, cost = (dtype.itemsize // 2, 4) if dtype.kind == "c" else (dtype.itemsize, 1)
-        return CORE_FLOPS * self.threads / 2 * (8 / real_bytes) / cost
+        flops = GPU_FLOPS if self.gpu else CORE_FLOPS * self.threads
+        return flops / 2 * (8 / real_bytes) / cost
 
-
-def gemm_slowdown(m: Any, n: Any, k: Any) -> Any:
-    """An m x n x k GEMM's time over its flops' time: it also packs A and B and passes over C."""
-    return 1 + 16 / m + 16 / n + 3 / np.minimum(k, GEMM_DEPTH)
+    def gemm_slowdown(self, m: Any, n: Any, k: Any) -> Any:
+        """An m x n x k GEMM's time over its flops': it also packs A and B and passes over C."""
+        depth = np.minimum(k, GEMM_DEPTH * self.grain)
+        return 1 + self.grain * (16 / m + 16 / n + 3 / depth)
 
 
 class NoRoomError(Exception):

@@ -11,11 +11,7 @@ from commla.layout.layout import Layout
 from commla.layout.memo import memoized
 from commla.layout.overlap import overlap
 from commla.plan.flow import flow
-from commla.plan.machine import (
-    COPY_BYTES_PER_SECOND,
-    Machine,
-    gemm_slowdown,
-)
+from commla.plan.machine import Machine
 from commla.plan.matmul import Axes, MatmulPlan, Product, node_sums, shared_out, working_layouts
 
 ROUND_SECONDS = 60e-6  # Python's time for one round
@@ -40,7 +36,8 @@ def _pass(source: Layout, target: Layout, converted: bool, job: Product, machine
         1, min(moved.sent.astype(bool).sum(), moved.received.astype(bool).sum())
     )
     return _Pass(
-        itemsize * (moved.seconds_per_byte + buffered * moved.kept.max() / COPY_BYTES_PER_SECOND),
+        itemsize
+        * (moved.seconds_per_byte + buffered * moved.kept.max() / machine.copy_bytes_per_second),
         partners * machine.message_seconds,
         itemsize * total,
         buffered,
@@ -75,11 +72,13 @@ def costed_plan(job: Product, machine: Machine, grid: Grid, axes: Axes) -> Matmu
     b_copies = b.buffered * (1 + (cuts_n * cuts_k > 1) + job.converted[1])
     workspace = job.dtype.itemsize * (a_copies * tm * tk + b_copies * tk * tn + c_copies * tm * tn)
     seconds = (
-        float(m * n * k) * gemm_slowdown(tm, tn, tk) / machine.products_per_second(job.dtype)
+        float(m * n * k)
+        * machine.gemm_slowdown(tm, tn, tk)
+        / machine.products_per_second(job.dtype)
         + (a.seconds * a_passes + b.seconds * b_passes)
         + (not direct) * (c.seconds + c.latency * cuts_m * cuts_n)
         + cuts_m * cuts_n * cuts_k * (ROUND_SECONDS + a.latency + b.latency)
-        + workspace / COPY_BYTES_PER_SECOND  # fresh pages, and a cold cache
+        + workspace / machine.copy_bytes_per_second  # fresh pages, and a cold cache
     )
     fits = workspace <= max(machine.memory_limit, workspace.min())
     at = np.unravel_index(np.where(fits, seconds, np.inf).argmin(), seconds.shape)

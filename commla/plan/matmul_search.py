@@ -12,7 +12,7 @@ from commla.layout.grid import Grid, GridShape, grid_shapes
 from commla.layout.layout import Layout
 from commla.layout.memo import memoized
 from commla.plan.choosing import TOLERANCE, best_plan, score
-from commla.plan.machine import Machine, NoRoomError, gemm_slowdown
+from commla.plan.machine import Machine, NoRoomError
 from commla.plan.matmul import Axes, MatmulPlan, Product, working_layouts
 from commla.plan.matmul_cost import costed_plan
 from commla.plan.placement import placements
@@ -61,7 +61,7 @@ def ranked_shapes(
     room = max(1, machine.memory_limit) / dtype.itemsize / 2
     entries = np.maximum(entries, (pk > 1) * 2 * lm * ln * lk / np.sqrt(room))
     seconds = (
-        lm * ln * lk * gemm_slowdown(lm, ln, lk) / machine.products_per_second(dtype)
+        lm * ln * lk * machine.gemm_slowdown(lm, ln, lk) / machine.products_per_second(dtype)
         + entries * dtype.itemsize / machine.link_bytes_per_second
         + (pm + pn + pk - 3) * machine.message_seconds
     )
