@@ -188,6 +188,7 @@ def test_ranks_that_disagree_about_the_device(fresh_comm):
 
 
 @pytest.mark.skipif(SIZE == 1, reason="one rank sends nothing")
+@commla.options(transport="auto")
 def test_ranks_on_one_gpu_with_a_plain_mpi_stage_their_messages(fresh_comm, monkeypatch):
     monkeypatch.setattr("commla.comm.gpus.mpi_takes_device_memory", lambda: RANK > 0)
     monkeypatch.setattr(cuda_backend(), "bus_id", "shared")

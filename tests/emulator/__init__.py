@@ -6,7 +6,10 @@ and a pass here says nothing about CuPy, cuBLAS, cuSOLVER, NCCL or a CUDA-aware 
 """
 
 import sys
+from contextlib import nullcontext
 from types import ModuleType, SimpleNamespace
+
+import numpy as np
 
 from . import arrays, kernel, libraries, nccl, runtime, streams
 
@@ -17,10 +20,14 @@ def install(*, gpus):
     nccl.connect()
     cupy = ModuleType("cupy")
     cupy.__getattr__ = arrays.function
+    cupy.linalg = SimpleNamespace(
+        **{name: arrays.on_device(getattr(np.linalg, name)) for name in ("qr", "svd")}
+    )
     cupy.RawKernel = kernel.RawKernel
     cupy.get_default_memory_pool = lambda: SimpleNamespace(free_bytes=lambda: 0)
     cupy.cuda = SimpleNamespace(
         runtime=runtime,
+        Device=nullcontext,
         Stream=streams.Stream,
         Event=streams.Event,
         get_current_stream=streams.current,

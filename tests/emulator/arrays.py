@@ -1,6 +1,7 @@
 """Arrays that, like CuPy's, never turn into NumPy's or mix with them."""
 
 import math
+from functools import partial
 from types import SimpleNamespace
 
 import numpy as np
@@ -64,7 +65,7 @@ class ndarray(NDArrayOperatorsMixin):
 
     @property
     def __cuda_array_interface__(self):
-        return {"array": self}
+        return {"array": self, "data": (self.data.ptr, False)}
 
     def __dlpack__(self):
         return self
@@ -187,4 +188,8 @@ def function(name):
         return globals()[name]
     if name.startswith("_"):
         raise AttributeError(name)
-    return lambda *args, **keywords: _run(getattr(np, name), *args, **keywords)
+    return on_device(getattr(np, name))
+
+
+def on_device(action):
+    return partial(_run, action)

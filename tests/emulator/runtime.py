@@ -41,6 +41,10 @@ def deviceGetPCIBusId(number):
     return f"0000:{number:02x}:00.0"
 
 
+def pointerGetAttributes(address):
+    return SimpleNamespace(device=state.current)
+
+
 def memGetInfo():
     return MEMORY_BYTES, MEMORY_BYTES
 

@@ -29,7 +29,12 @@ def as_cupy(value: Any) -> Array:
     """Without a copy. Both protocols put the producer's pending work before the current stream."""
     if isinstance(value, cupy.ndarray):
         return value
-    return cupy.from_dlpack(value) if hasattr(value, "__dlpack__") else cupy.asarray(value)
+    if hasattr(value, "__dlpack__"):
+        return cupy.from_dlpack(value)
+    runtime, address = cupy.cuda.runtime, value.__cuda_array_interface__["data"][0]
+    # CuPy would silently copy an array that is not on the current device.
+    with cupy.cuda.Device(runtime.pointerGetAttributes(address).device if address else None):
+        return cupy.asarray(value)
 
 
 class CudaBackend(Backend):

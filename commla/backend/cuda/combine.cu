@@ -78,7 +78,8 @@ extern "C" __global__ void combine(const Word* table, int count, int conjugate, 
         Target* place = entry<Target>(table, target, top + i, left + j);
         Number value = widened(tile[j][i]);
         if (conjugate) value.im = -value.im;
-        value = times(value, alpha_re, alpha_im);
+        // CuPy compiles with -ftz, under which even a product with one would lose subnormals.
+        if (alpha_re != 1 || alpha_im != 0) value = times(value, alpha_re, alpha_im);
         if (beta_re != 0 || beta_im != 0) {
             const Number kept = times(widened(*place), beta_re, beta_im);
             value = {value.re + kept.re, value.im + kept.im};

@@ -1,5 +1,6 @@
 """NCCL's point-to-point calls, on raw bytes and on the current stream."""
 
+import warnings
 from collections.abc import Sequence
 from importlib import import_module
 from typing import Any
@@ -15,7 +16,9 @@ FIRST_WITH_SEND = 2700  # version 2.7
 
 
 def _library() -> Any:
-    return import_module("cupy.cuda.nccl")  # on demand, because it is large and may be absent
+    """Loaded on demand, because it is large. CuPy would warn on every rank if it is absent."""
+    with warnings.catch_warnings(action="ignore"):
+        return import_module("cupy.cuda.nccl")
 
 
 def is_available() -> bool:

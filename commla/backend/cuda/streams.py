@@ -1,5 +1,6 @@
 """Kernels run on CuPy's current stream, but for one block at a time on an urgent stream."""
 
+import ctypes
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 import cupy
 
 HIGH_PRIORITY = -1
+NON_BLOCKING = 1  # CU_STREAM_NON_BLOCKING
 
 
 def mark() -> Any:
@@ -18,9 +20,21 @@ def synchronize() -> None:
     cupy.cuda.get_current_stream().synchronize()
 
 
+def _urgent_stream() -> Any:
+    """Without priority, a panel's kernels would queue behind all the blocks of a large GEMM."""
+    try:
+        return cupy.cuda.Stream(non_blocking=True, priority=HIGH_PRIORITY)
+    except TypeError:  # CuPy 13 knows no priorities, so ask the driver
+        handle = ctypes.c_void_p()
+        create = ctypes.CDLL("libcuda.so.1").cuStreamCreateWithPriority
+        if create(ctypes.byref(handle), NON_BLOCKING, HIGH_PRIORITY):
+            return cupy.cuda.Stream(non_blocking=True)
+        return cupy.cuda.ExternalStream(handle.value, cupy.cuda.runtime.getDevice())
+
+
 class Streams:
     def __init__(self) -> None:
-        self._urgent = cupy.cuda.Stream(non_blocking=True, priority=HIGH_PRIORITY)
+        self._urgent = _urgent_stream()
         self._callers = cupy.cuda.get_current_stream().ptr
         self.forked = False
 
