@@ -71,7 +71,7 @@ def test_qr_at_any_condition(values, block):
         assert_qr_of(a, commla.qr(spread(a, "rows"), mode="economic"))
 
 
-@pytest.mark.parametrize("lapack", [True, False])
+@pytest.mark.parametrize("lapack", [pytest.param(True, marks=pytest.mark.host), False])
 def test_qr_with_many_leaves_on_a_rank(monkeypatch, lapack, dtype):
     monkeypatch.setattr("commla.plan.qr.LEAF_BYTES", 1)
     monkeypatch.setattr("commla.plan.qr.LEAF_ASPECT", 4)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from commla.algorithms.slabs import slab_bytes, slabs
+from commla.backend import HOST
 from commla.comm.shards import Shards
 from commla.comm.tasks import finish
 from commla.comm.transfer import fetch
@@ -18,6 +19,8 @@ def apply(
     function: Callable[..., Any], operands: Sequence[Any], out: Shards, reserved: int
 ) -> None:
     """`function(*operands, out=out)`, for scalars and for matrices that broadcast to out."""
+    if out.backend is not HOST and not out.row_major:  # CuPy walks an array by rows
+        operands, out = [x.T if isinstance(x, Shards) else x for x in operands], out.T
     matrices = [x for x in operands if isinstance(x, Shards)]
     in_place = all(M.layout == out.layout and not M.conj for M in matrices if M.shape == out.shape)
     # An operand may be fetched and then conjugated, and be twice as wide as out.

@@ -69,12 +69,13 @@ def over_columns(
 
 def hermitian_norm(A: Shards) -> float:
     """The 1-norm of the Hermitian matrix whose lower triangle is that of `A`."""
-    totals = np.zeros(A.shape[1])
+    totals, backend, where = np.zeros(A.shape[1]), A.backend, A.backend.xp.where
     with np.errstate(all="ignore"):
         for rows, cols, array in A.blocks():
             for i, j in A.backend.strips(array):
                 if rows[i][-1] >= cols[j][0]:
-                    sizes = abs(A.backend.to_host(array[i, j]))
-                    totals[cols[j]] += sizes.sum(axis=0, where=rows[i, None] >= cols[j])
-                    totals[rows[i]] += sizes.sum(axis=1, where=rows[i, None] > cols[j])
+                    sizes = abs(array[i, j])
+                    down, across = map(backend.from_host, (rows[i, None], cols[None, j]))
+                    totals[cols[j]] += backend.to_host(where(down >= across, sizes, 0).sum(axis=0))
+                    totals[rows[i]] += backend.to_host(where(down > across, sizes, 0).sum(axis=1))
     return float(A.context.combine(totals, "sum").max(initial=0))

@@ -125,7 +125,10 @@ class Shards:
         """The same arrays in new memory."""
         cells = self.new(row_major=self.row_major).cells
         for cell, array in cells.items():
-            array[...] = self.cells[cell]
+            if self.row_major:
+                array[...] = self.cells[cell]
+            else:  # CuPy walks an array by rows, whatever its order
+                array.T[...] = self.cells[cell].T
         return self.holding(self.layout, cells)
 
     def scale(self, factor: complex) -> None:
