@@ -1,0 +1,1 @@
+"""The GPU targets: commla beside CuPy, cuSOLVER and SciPy."""
