@@ -1,6 +1,7 @@
 define HELP
 make demo     multiply, factor, solve and redistribute on several ranks
 make test     run the tests
+make test-gpu run them on GPUs, with each transport; `make gpu` adds the GPU benchmark
 make lint     run ruff, mypy and import-linter
 make bench    time each operation beside its peers
 make extras   install the examples' packages, without which their tests are skipped
@@ -12,6 +13,7 @@ Each sets up .venv by itself. Settings, as in `make demo RANKS=6`:
   MPI=system     use the machine's MPI (the default where mpiexec is on PATH or MPIEXEC is set)
   MPI=mpich      install PyPI's MPICH into .venv (the default elsewhere)
   MPIEXEC=srun   the launcher, with any flags; it is given -n N
+  CUDA=13        the CUDA version of the CuPy that the GPU targets install (default 12)
   PYTHON=path    the interpreter, 3.11 or later (default python3)
   VENV=dir       keep the virtual environment elsewhere
   VENV=          install nothing: use PYTHON's own environment, such as an active conda one
@@ -19,6 +21,7 @@ endef
 
 PYTHON ?= python3
 VENV ?= .venv
+CUDA ?= 12
 
 ifeq ($(VENV),)
   PY := $(shell $(PYTHON) -c 'import sys; print(sys.executable)')
@@ -70,6 +73,21 @@ demo: setup
 
 test: setup
 	$(PY) -m tests.launch $(addprefix --ranks=,$(RANKS)) $(ARGS)
+
+.PHONY: setup-gpu test-gpu bench-gpu gpu
+
+setup-gpu: setup
+	$(if $(VENV),$(PY) -m pip install --quiet --disable-pip-version-check --editable '.[cuda$(CUDA)]')
+
+test-gpu: setup-gpu
+	$(PY) -m tests.launch --gpu=real $(addprefix --ranks=,$(RANKS)) $(ARGS)
+
+bench-gpu: setup-gpu
+	$(PY) -m benchmarks.gpu --mpiexec="$(MPIEXEC)" $(ARGS)
+
+# For a few minutes on a GPU: the tests that only a GPU has, and then the targets even if some fail.
+gpu:
+	$(MAKE) test-gpu RANKS="1 4" ARGS=tests/test_gpu.py; tested=$$?; $(MAKE) bench-gpu && exit $$tested
 
 lint: setup
 	$(PY) -m ruff check .
