@@ -8,11 +8,15 @@ from .launch import ROOT
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 BLOCKS = {page.name: re.findall(r"(?ms)^```python\n(.*?)^```", page.read_text()) for page in PAGES}
+NEEDS = {"gpu.md": pytest.mark.gpu}
 
 
 @pytest.mark.mpi
 @pytest.mark.ranks(2)
-@pytest.mark.parametrize("page", [name for name, blocks in BLOCKS.items() if blocks])
+@pytest.mark.parametrize(
+    "page",
+    [pytest.param(name, marks=NEEDS.get(name, ())) for name, blocks in BLOCKS.items() if blocks],
+)
 def test_a_page_runs(page):
     names = {}
     for block in BLOCKS[page]:
