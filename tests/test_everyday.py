@@ -131,6 +131,7 @@ def test_bad_input():
 
 
 @pytest.mark.ranks(2)
+@pytest.mark.host
 def test_under_a_memory_limit(fresh_comm):
     A, B = big(fresh_comm), big(fresh_comm, (24, 50))
     scales = dense((A.shape[0], 1)) ** 2

@@ -96,6 +96,7 @@ def test_only_triangles_move():
 
 @pytest.mark.ranks(2)
 @pytest.mark.parametrize("shape", [(30_000, 24), (900, 200)])
+@pytest.mark.host
 def test_qr_under_a_memory_limit(shape):
     A = commla.random(shape, layout=make_layout("rows", shape))
     with commla.options(memory_limit=MB):

@@ -58,14 +58,18 @@ class Cargo:
 
     def unpack(self, message: Message, buffer: Array | None) -> None:
         """Without a buffer, this is a local copy."""
-        copies = []
+        copies, region = [], self.backend.region
         for box in message.boxes:
-            source, target, alpha, beta = self.moves[box.leg]
+            leg, source_cell, target_cell, rows, cols, _ = box
+            source, target, alpha, beta = self.moves[leg]
             if target.conj:
                 alpha, beta = alpha.conjugate(), beta.conjugate()
-            values = self._source(box) if buffer is None else self._packed(box, buffer)
-            conj = source.conj != target.conj
-            copies.append((box.leg, values, self._target(box), alpha, beta, conj))
+            if buffer is None:
+                values = region(source.cells[source_cell], rows.source, cols.source)
+            else:
+                values = self._packed(box, buffer)
+            into = region(target.cells[target_cell], rows.target, cols.target)
+            copies.append((leg, values, into, alpha, beta, source.conj != target.conj))
         self.backend.combine(copies)
 
     def _flat(self, message: Message, region: Region) -> Array | None:
