@@ -26,6 +26,7 @@ def assert_predicted(prediction, compute):
 @pytest.mark.mpi
 @pytest.mark.ranks(2, 8)
 @pytest.mark.parametrize("topology", TOPOLOGIES, ids=["flat", "nodes", "one node"])
+@pytest.mark.host  # predictions are for CPUs
 class TestAgainstTraffic:
     @pytest.mark.parametrize("kinds", [("cyclic",) * 3, ("irregular", "rows", "shifted"), None])
     @pytest.mark.parametrize("limit", [None, "400kB"])
