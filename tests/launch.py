@@ -100,11 +100,12 @@ def main():
     parser.add_argument("--gpu", choices=["real", "emulated"], help="test device matrices")
     args, pytest_args = parser.parse_known_args()
     outcome = NOTHING_SELECTED
+    seconds = 3 * TIME_LIMIT if args.gpu else TIME_LIMIT  # ranks may take turns on one GPU
     planned = gpu_launches(args.ranks, args.gpu) if args.gpu else launches(args.ranks)
     for title, command, env in planned:
         print(f"\n{title}", flush=True)
         try:
-            status = run([*command, *pytest_args], TIME_LIMIT, env).returncode
+            status = run([*command, *pytest_args], seconds, env).returncode
         except (subprocess.TimeoutExpired, FileNotFoundError) as error:
             return str(error)
         if status == 0:
