@@ -34,7 +34,7 @@ def product(
         if out is not None:
             dtype = np.result_type(A.dtype, B.dtype, alpha, beta)
             C = call.output(out, (A.shape[0], B.shape[1]), dtype)
-            A, B = call.apart(A, C), call.apart(B, C)
+            A, B = (call.apart(A, C),) * 2 if A is B else (call.apart(A, C), call.apart(B, C))
         elif beta != 0:
             raise ValueError("beta scales out, but no out was given")
     C = matmul(A, B, C, alpha, beta, grid=sides, reserved=call.reserved_bytes)

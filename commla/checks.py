@@ -16,6 +16,7 @@ from commla.algorithms.planning import require_room
 from commla.backend import HOST, Backend
 from commla.comm import settings
 from commla.comm.agreement import Agreement
+from commla.comm.aliasing import overlaps
 from commla.comm.context import Context
 from commla.comm.gpus import connect, on_gpus, placed
 from commla.comm.mpi import Comm
@@ -52,7 +53,8 @@ class Call(Agreement):
 
     def __init__(self, name: str, *arguments: object, comm: Comm | None = None) -> None:
         first = next(filter(None, map(shards_of, arguments)), None)
-        super().__init__(first.context if first else Context.of(comm), name)
+        context = first.context if first else Context.presumed() if arguments else Context.of(comm)
+        super().__init__(context, name)
         self.backend: Backend = first.backend if first else HOST
         self._uses_gpus = self.backend is not HOST or settings.current().device != HOST.device
         if self.backend is not HOST:
@@ -149,7 +151,7 @@ class Call(Agreement):
             raise TypeError(f"{name} must be a number, got {value!r}")
         number: Any = value
         self.facts[name] = result = (
-            complex(number) if isinstance(number, complex) else float(number)
+            complex(number) if isinstance(number, complex | np.complexfloating) else float(number)
         )
         return result
 
@@ -216,7 +218,7 @@ class Call(Agreement):
     def apart(self, M: Shards, *outputs: Shards | None, may_coincide: bool = False) -> Shards:
         """`M`, or a copy of it if writing to the outputs would change it on this rank."""
         for out in filter(None, outputs):
-            if M.overlaps(out) and not (may_coincide and M.coincides(out)):
+            if overlaps(M, out) and not (may_coincide and M.coincides(out)):
                 return self.copy_of(M)
         return M
 

@@ -27,9 +27,9 @@ _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 def zeros(
     shape: tuple[int, int],
+    dtype: DTypeLike = np.float64,
     *,
     layout: Layout | None = None,
-    dtype: DTypeLike = np.float64,
     device: str = "cpu",
     comm: Comm | None = None,
 ) -> DistMatrix:
@@ -41,16 +41,18 @@ def zeros(
 def eye(
     n: int,
     m: int | None = None,
+    k: int = 0,
     *,
     layout: Layout | None = None,
     dtype: DTypeLike = np.float64,
     device: str = "cpu",
     comm: Comm | None = None,
 ) -> DistMatrix:
-    """The identity: `n` by `n`, or `n` by `m`."""
+    """The identity: `n` by `n`, or `n` by `m`; `k` moves its ones up by so many diagonals."""
     with Call("eye", comm=comm) as call:
         A = call.new_matrix((n, n if m is None else m), layout, dtype, device, zeroed=True)
-        for array, i, j, _ in A.diagonal_entries():
+        call.depends_on(k=(k := operator.index(k)))
+        for array, i, j, _ in A[max(0, -k) :, max(0, k) :].diagonal_entries():
             array[i, j] = 1
         return DistMatrix(A)
 

@@ -164,3 +164,9 @@ def test_bad_arguments(name):
 def test_a_dtype_that_is_not_a_number():
     with raises_everywhere(TypeError):
         commla.scatter(np.array([["a", "b"]]))
+
+
+@pytest.mark.ranks(2)
+@pytest.mark.parametrize("k", [-9, -2, 3])
+def test_eye_off_the_diagonal(k):
+    assert_equal(commla.eye(7, 40, k), np.eye(7, 40, k))

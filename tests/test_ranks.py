@@ -148,3 +148,14 @@ def test_every_layer_takes_part(factor):
 def test_bad_options(options, error):
     with raises_everywhere(error), commla.options(**options):
         commla.eye(2)
+
+
+@pytest.mark.ranks(6)
+def test_a_call_without_a_matrix_fails_on_a_part_of_the_world_alone():
+    part = WORLD.Split(RANK < 2)
+    A = commla.eye(4, comm=part)
+    if RANK < 2:
+        with pytest.raises(TypeError, match="must be a DistMatrix"):
+            commla.cholesky(np.eye(4))
+        assert commla.norm(A @ np.ones(4)) == 2
+    part.Free()

@@ -35,7 +35,7 @@ async def factor_panel(panel: Shards) -> Pivots:
 
 async def _announced(panel: Shards, pivots: Pivots | None) -> Pivots:
     """The pivots that the panel's first rank has."""
-    outcome = np.append(*pivots) if pivots else np.empty(panel.shape[1] + 1, np.int64)
+    outcome = np.append(*pivots) if pivots else np.zeros(panel.shape[1] + 1, np.int64)
     await panel.context.broadcast(outcome, int(panel.layout.ranks[0, 0]))
     return Pivots(outcome[:-1], int(outcome[-1]))
 
@@ -91,24 +91,23 @@ async def _tournament_pivoting(panel: Shards) -> Pivots | None:
     backend, width = panel.backend, panel.shape[1]
     winners, numbers = await _tournament(panel)
     (LU11,) = await fetch((winners, diagonal_block(panel.layout, width)))
-    outcome = np.zeros(width + 1, np.int64)
-    if numbers.cells:
-        outcome[:width] = backend.to_host(numbers.local)[:, 0]
+    distrusted = np.zeros(1, np.int8)
     if LU11.cells:
         # L = A U11^-1
         L = panel.copy().local
         backend.solve_triangular(LU11.local.T, L.T, lower=True)
         trusted = backend.largest(L) <= MAX_MULTIPLIER and LU11.local.diagonal().all()
-        outcome[width] = not trusted
-    outcome = await panel.context.maximum(outcome)
-    if outcome[width]:
+        distrusted[0] = not trusted
+    if await panel.context.maximum(distrusted):
         return None
+    found = Pivots(backend.to_host(numbers.local)[:, 0].astype(int), 0) if numbers.cells else None
+    pivots = await _announced(panel, found)
     if LU11.cells:
         ((part, _),) = panel.cells
-        parts, places = panel.layout.rows.locate(outcome[:width])
+        parts, places = panel.layout.rows.locate(pivots.rows)
         panel.local[...] = L
         panel.local[places[parts == part]] = LU11.local[np.flatnonzero(parts == part)]
-    return Pivots(outcome[:width], 0)
+    return pivots
 
 
 async def _tournament(panel: Shards) -> tuple[Shards, Shards]:

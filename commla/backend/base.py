@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, SupportsInt
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from commla.backend import regions
@@ -82,6 +83,9 @@ class Backend(ABC):
     @abstractmethod
     def _outline(self, a: Array) -> NDArray[Any]:
         """A NumPy array with the same address, shape and strides. Its entries must not be read."""
+
+    def address_range(self, a: Array) -> tuple[int, int]:
+        return byte_bounds(self._outline(a))
 
     def overlap(self, a: Array, b: Array) -> bool:
         """Whether two arrays share memory; a case that is too hard to decide counts as yes."""

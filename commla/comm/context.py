@@ -22,6 +22,8 @@ T = TypeVar("T")
 
 DEFAULT_MEMORY_SHARE = 0.5
 
+_parts_of_the_world: set[Context] = set()
+
 
 class Context:
     """A private duplicate of a user's communicator, with what is known about its ranks."""
@@ -63,7 +65,17 @@ class Context:
         if context is None:
             context = Context(comm)
             comm.Set_attr(_attribute_key(), context)
+            if comm not in (MPI.COMM_WORLD, MPI.COMM_SELF):
+                _parts_of_the_world.add(context)
         return context
+
+    @staticmethod
+    def presumed() -> Context:
+        """For a call that lacks the matrix that would name its ranks, and so is about to fail.
+
+        That is the world, unless some of its ranks may be working on their own.
+        """
+        return Context.of(MPI.COMM_SELF if _parts_of_the_world else None)
 
     @property
     def host(self) -> Context:
@@ -150,6 +162,7 @@ def _attribute_key() -> int:
     """The context hangs on the user's communicator, and is freed with it."""
 
     def release(_comm: MPI.Comm, _key: int, context: Context) -> None:
+        _parts_of_the_world.discard(context)
         context.close()
 
     return MPI.Comm.Create_keyval(delete_fn=release)

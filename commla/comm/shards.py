@@ -135,14 +135,6 @@ class Shards:
         for array in self.cells.values():
             self.backend.scale(array, factor.conjugate() if self.conj else factor)
 
-    def overlaps(self, other: Shards) -> bool:
-        """Whether the two share memory on this rank."""
-        return any(
-            self.backend.overlap(mine, theirs)
-            for mine in self.cells.values()
-            for theirs in other.cells.values()
-        )
-
     def coincides(self, other: Shards) -> bool:
         """Whether each entry of one is, on this rank, the same entry of the other."""
         return self.signature == other.signature and all(

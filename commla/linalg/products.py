@@ -1,7 +1,6 @@
 """Matrix products, and moving matrices between layouts."""
 
 from collections.abc import Sequence
-from itertools import combinations
 from typing import Any, TypeVar
 
 import numpy as np
@@ -9,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from commla import arithmetic
 from commla.checks import Call
+from commla.comm.aliasing import sharing_memory
 from commla.comm.tasks import finish
 from commla.comm.transfer import Move, transfer
 from commla.layout.layout import Layout
@@ -66,6 +66,8 @@ def transform(
     `alpha` and `beta` for all or a list of each.
     """
     sources, targets = _listed(A), _listed(out)
+    if not sources and not targets:
+        return out
     with Call("transform", *sources, *targets) as call:
         alphas, betas = (_listed(x) if np.ndim(x) else [x] * len(sources) for x in (alpha, beta))
         if not len(sources) == len(targets) == len(alphas) == len(betas):
@@ -79,10 +81,19 @@ def transform(
             moves.append(
                 Move(source, call.output(b, source.shape, dtype, "out" + index), scale, keep)
             )
-        outputs = [move.target for move in moves]
-        if any(one.overlaps(other) for one, other in combinations(outputs, 2)):
+        # A source that shares memory with any target is copied first.
+        count = len(moves)
+        pairs = set(
+            sharing_memory([move.target for move in moves] + [move.source for move in moves])
+        )
+        if any(j < count for _, j in pairs):
             raise ValueError("the matrices in out overlap")
-        moving = [m._replace(source=call.apart(m.source, *outputs)) for m in moves if m.alpha != 0]
+        aliased = {j - count for i, j in pairs if i < count}
+        moving = [
+            move._replace(source=call.copy_of(move.source)) if i in aliased else move
+            for i, move in enumerate(moves)
+            if move.alpha != 0
+        ]
     for move in moves:
         if move.alpha == 0:  # A is not read, so its NaNs stay out
             move.target.scale(move.beta)
