@@ -9,13 +9,15 @@ import numpy as np
 from scipy.linalg import LinAlgError, LinAlgWarning
 
 from commla.algorithms.condition import inverse_norm
+from commla.algorithms.inverse import invert_from_cholesky, invert_from_lu, invert_triangle
 from commla.algorithms.reductions import hermitian_norm
+from commla.algorithms.swaps import order_after
+from commla.algorithms.trapezoid import mirror_lower
 from commla.algorithms.triangle import keep_band
+from commla.algorithms.triangular import Triangle
 from commla.checks import Call, shards_of
-from commla.creation import eye
-from commla.linalg.factors import CholeskyFactor, cho_factor, quiet_lu_factor
+from commla.linalg.factors import CholeskyFactor, LUFactor, cho_factor, quiet_lu_factor
 from commla.linalg.norms import matrix_norm
-from commla.linalg.products import transform
 from commla.linalg.solves import RightHandSide, cho_solve, lu_solve, solve_triangular
 from commla.matrix import DistMatrix
 
@@ -73,7 +75,7 @@ def solve(
             a = DistMatrix(call.apart(A, B, shards_of(out)))
     if A.dtype != dtype:
         a, overwrite_a = a.astype(dtype), True
-    solver = _factored(a, structure, lower, overwrite_a, grid)
+    solver, _ = _factored(a, structure, lower, overwrite_a, grid)
     return solver(b, trans=int(bool(transposed)), overwrite_b=overwrite_b, out=out)
 
 
@@ -93,8 +95,17 @@ def inv(
             call.finite(A)
         structure = _structure(call, assume_a)
         call.flags(lower=lower, overwrite_a=overwrite_a)
-    inverse = eye(A.shape[0], layout=a.layout, dtype=a.dtype, device=a.device, comm=a.comm)
-    _factored(a, structure, lower, overwrite_a, grid)(inverse, out=inverse)
+        X = call.overwritable(A) if overwrite_a else A.copy()
+    inverse, reserved = DistMatrix(X), call.reserved_bytes
+    match _factored(inverse, structure, lower, True, grid, in_place=True)[1]:
+        case CholeskyFactor():
+            L = X if lower else X.H
+            invert_from_cholesky(L, reserved)
+            mirror_lower(L, conjugate=True, reserved=reserved)
+        case LUFactor(_, piv):
+            invert_from_lu(X, order_after(piv.astype(np.int64), len(piv)), reserved)
+        case Triangle() as triangle:
+            invert_triangle(triangle, reserved)
     return inverse
 
 
@@ -107,42 +118,42 @@ def _structure(call: Call, assume_a: str | None) -> str:
 
 
 def _factored(
-    a: DistMatrix, structure: str, lower: bool, overwrite: bool, grid: tuple[int, int, int] | None
-) -> Solver:
+    a: DistMatrix,
+    structure: str,
+    lower: bool,
+    overwrite: bool,
+    grid: tuple[int, int, int] | None,
+    *,
+    in_place: bool = False,
+) -> tuple[Solver, CholeskyFactor | LUFactor | Triangle]:
     """Factor `a`, and warn if it is ill-conditioned."""
-    if structure in BANDS:
+    mirrored = structure in ("symmetric", "hermitian")
+    if (mirrored or structure in BANDS) and not in_place:
         a, overwrite = a.copy(), True
+    if structure in BANDS:
         keep_band(a.shards, *BANDS[structure])
-    if structure in ("symmetric", "hermitian"):
-        full = _mirrored(a if lower else a.T, conjugate=structure == "hermitian")
-        a, overwrite = full if lower else full.T, True
+    if mirrored:
+        mirror_lower(a.shards if lower else a.shards.T, conjugate=structure == "hermitian")
     solver: Solver
+    factor: CholeskyFactor | LUFactor | Triangle
+    out = a if in_place else None
     if structure == "positive definite":
         size = hermitian_norm(a.shards if lower else a.shards.T)
-        solver = partial(_cho_solve, cho_factor(a, lower, overwrite, False, grid=grid))
+        factor = cho_factor(a, lower, overwrite, False, out=out, grid=grid)
+        solver = partial(_cho_solve, factor)
     else:
         size = matrix_norm(a.shards, 1)
         if structure.endswith("triangular"):
-            solver = partial(solve_triangular, a, lower=structure.startswith("lower"))
-        elif (factor := quiet_lu_factor(a, overwrite, False, grid=grid)).info:
+            factor = Triangle(a.shards, structure.startswith("lower"))
+            solver = partial(solve_triangular, a, lower=factor.lower)
+        elif (factor := quiet_lu_factor(a, overwrite, False, out, grid)).info:
             raise LinAlgError(f"Matrix is singular: pivot {factor.info} is exactly zero.")
         else:
             solver = partial(lu_solve, factor)
     solver = partial(solver, check_finite=False)
     if a.size:
         _judge_condition(solver, size, a.shape[0], a.dtype)
-    return solver
-
-
-def _mirrored(a: DistMatrix, conjugate: bool) -> DistMatrix:
-    """The full matrix whose lower triangle is that of `a`."""
-    full, below = a.copy(), a.copy()
-    keep_band(full.shards, None, 0)
-    keep_band(below.shards, None, -1)
-    if conjugate:  # as in LAPACK, the diagonal's imaginary parts are not read
-        for array, i, j, _ in full.shards.diagonal_entries():
-            array[i, j] = array[i, j].real
-    return transform(below.H if conjugate else below.T, full, beta=1)
+    return solver, factor
 
 
 def _cho_solve(factor: CholeskyFactor, b: RightHandSide, trans: int = 0, **keywords: Any) -> Any:

@@ -1,0 +1,157 @@
+"""Products with a symmetric or Hermitian result or factor, of which one triangle is stored."""
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import chain
+
+import numpy as np
+
+from commla.algorithms.matmul import matmul
+from commla.algorithms.planning import allocating, plan_within_limit
+from commla.algorithms.trapezoid import (
+    MASKED_SIDE,
+    diagonal_block_size,
+    halves,
+    lower_views,
+    make_diagonal_real,
+    mirror_lower,
+    scale_lower,
+    transfer_lower,
+)
+from commla.algorithms.update import Work
+from commla.comm.buffers import Budget
+from commla.comm.shards import Shards
+from commla.comm.tasks import finish, overlap
+from commla.comm.transfer import Move, fetch
+from commla.layout.constructors import default_layout
+from commla.layout.layout import Layout
+from commla.plan.symmetric import plan_update
+from commla.plan.volume import held_entries
+
+
+def gram(A: Shards, *, conjugate: bool, reserved: int = 0) -> Shards:
+    """All of A A^H, or of A A^T, for half the flops of a general product."""
+    layout = default_layout((A.shape[0], A.shape[0]), A.context.size)
+    with allocating(A.context, layout):
+        C = A.new(layout, zeroed=True)
+    rank_k_update(A, C, lower=True, conjugate=conjugate, alpha=1, beta=1, reserved=reserved)
+    mirror_lower(C, conjugate=conjugate, reserved=reserved)
+    return C
+
+
+def rank_k_update(
+    A: Shards,
+    C: Shards,
+    *,
+    lower: bool,
+    conjugate: bool,
+    alpha: complex,
+    beta: complex,
+    reserved: int = 0,
+) -> None:
+    """C = alpha A A^H + beta C in one triangle; A^T in place of A^H unless `conjugate`."""
+    _update([(alpha, A, None)], C, lower, conjugate, beta, reserved)
+
+
+def rank_2k_update(
+    A: Shards,
+    B: Shards,
+    C: Shards,
+    *,
+    lower: bool,
+    conjugate: bool,
+    alpha: complex,
+    beta: complex,
+    reserved: int = 0,
+) -> None:
+    """C = alpha A B^H + (alpha A B^H)^H + beta C in one triangle; ^T unless `conjugate`."""
+    terms = [(alpha, A, B), (alpha.conjugate() if conjugate else alpha, B, A)]
+    _update(terms, C, lower, conjugate, beta, reserved)
+
+
+def symmetric_product(
+    S: Shards,
+    B: Shards,
+    C: Shards,
+    *,
+    lower: bool,
+    conjugate: bool,
+    alpha: complex,
+    beta: complex,
+    reserved: int = 0,
+) -> None:
+    """C = alpha S B + beta C, from one triangle of S: Hermitian if `conjugate`, else symmetric."""
+    S = S if lower else _adjoint(S, conjugate)
+    n, block = S.shape[0], diagonal_block_size(S, reserved)
+    nbytes = int(held_entries(S.layout, S.context.size).max()) * S.dtype.itemsize
+    if n <= block or 2 * nbytes <= Budget.within(S.context.memory_limit).algorithm_bytes - reserved:
+        full = S.copy()
+        mirror_lower(full, conjugate=conjugate, reserved=reserved + nbytes)
+        matmul(full, B, C, alpha, beta, reserved=reserved + nbytes)
+        return
+    # There is no room for a mirrored copy of S, so only its diagonal blocks get one.
+    one, two = halves(n, block)
+    for own, other, off in (one, two, _adjoint(S[two, one], conjugate)), (two, one, S[two, one]):
+        symmetric_product(
+            S[own, own], B[own], C[own],
+            lower=True, conjugate=conjugate, alpha=alpha, beta=beta, reserved=reserved,
+        )  # fmt: skip
+        matmul(off, B[other], C[own], alpha, 1, reserved=reserved)
+
+
+def _adjoint(A: Shards, conjugate: bool) -> Shards:
+    return A.H if conjugate else A.T
+
+
+def _update(
+    terms: Sequence[tuple[complex, Shards, Shards | None]],
+    C: Shards,
+    lower: bool,
+    conjugate: bool,
+    beta: complex,
+    reserved: int,
+) -> None:
+    """C = beta C + the sum of alpha A B^H, which is Hermitian. B is None where it is A."""
+    C = C if lower else _adjoint(C, conjugate)
+    scale_lower(C, beta)
+    terms = [(alpha, A, B) for alpha, A, B in terms if 0 not in (alpha, *A.shape)]
+    for alpha, A, B in terms:
+        _add_lower_product(alpha, A, B, C, conjugate, reserved)
+    if conjugate and (terms or beta != 1):  # as in BLAS
+        make_diagonal_real(C)
+
+
+def _add_lower_product(
+    alpha: complex, A: Shards, B: Shards | None, C: Shards, conjugate: bool, reserved: int
+) -> None:
+    """Each round multiplies panels of A and B^H while the next round's are on their way."""
+    dtype = np.result_type(A.dtype, (B or A).dtype, C.dtype)
+    plan = plan_within_limit(C.context, partial(plan_update, A.layout, C.layout, dtype), reserved)
+    sums = C
+    if plan.sums != C.layout or dtype != C.dtype:
+        with allocating(C.context, plan.sums):
+            sums = C.new(plan.sums, dtype, row_major=C.row_major, zeroed=True)
+    side = min(MASKED_SIDE, diagonal_block_size(sums, reserved + plan.workspace_bytes))
+    factor = alpha.conjugate() if sums.conj else alpha
+
+    async def panels(layouts: tuple[Layout, Layout] | None) -> list[Shards]:
+        if layouts is None:
+            return []
+        (a,) = await fetch((A, layouts[0]), dtype=dtype, background=True)
+        # What a rank has just received of A need not come again as part of A^H.
+        source = _adjoint(B or a, conjugate)
+        return [a, *await fetch((source, layouts[1]), dtype=dtype, background=True)]
+
+    def product(a: Shards, b: Shards) -> Work:
+        conjugates = a.conj != sums.conj, b.conj != sums.conj
+        for _, rows, cols, c in lower_views(sums, 0, side):
+            yield partial(
+                C.backend.gemm, a.local[rows], b.local[:, cols], c, factor, 1, *conjugates
+            )
+
+    rounds = plan.rounds()
+    held = finish(panels(next(rounds)))
+    for following in chain(rounds, [None]):
+        held = overlap(panels(following), product(*held))
+    if sums is not C:
+        transfer_lower(Move(sums, C, 1, 1), 0, reserved + plan.workspace_bytes)

@@ -1,0 +1,113 @@
+"""Changing a lower trapezoid, the entries with `j <= i + offset`, and nothing else of a matrix.
+
+An upper trapezoid is the lower one of the transposed view.
+"""
+
+import math
+from collections.abc import Iterator
+
+from commla.algorithms.slabs import slab_bytes
+from commla.backend import Array
+from commla.comm.shards import Shards
+from commla.comm.tasks import finish
+from commla.comm.transfer import Move, transfer
+from commla.layout.owners import Cell
+from commla.plan.trapezoid import trapezoid_patches
+
+MAX_BLOCK = 256
+MASKED_SIDE = 128
+BLOCK_COPIES = 8  # of a diagonal block, that fit in the workspace beside what works on them
+
+
+def diagonal_block_size(M: Shards, reserved: int) -> int:
+    """The side of the diagonal blocks that algorithms copy, in order to treat them as full."""
+    entries = slab_bytes(M, reserved, BLOCK_COPIES) // M.dtype.itemsize
+    return min(MAX_BLOCK, 1 << math.isqrt(entries).bit_length() >> 1)
+
+
+def halves(n: int, block: int) -> tuple[slice, slice]:
+    """Two runs of about equal length, of which the first is whole blocks."""
+    half = -(-n // (2 * block)) * block
+    return slice(0, half), slice(half, n)
+
+
+def lower_views(
+    A: Shards, offset: int = 0, side: int = MASKED_SIDE
+) -> Iterator[tuple[Cell, slice, slice, Array]]:
+    """Local patches that cover the trapezoid, to be changed in place before the next is taken.
+
+    A patch on the diagonal is a copy, of which only the trapezoid's entries are written back.
+    """
+    xp = A.backend.xp
+    for cell, array in A.cells.items():
+        indices = A.layout.rows.indices(cell[0]), A.layout.cols.indices(cell[1])
+        for rows, cols, mask in trapezoid_patches(*indices, offset, side):
+            view = array[rows, cols]
+            if mask is None:
+                yield cell, rows, cols, view
+            else:
+                copy = view.copy(order="K")
+                yield cell, rows, cols, copy
+                xp.copyto(view, copy, where=A.backend.from_host(mask))
+
+
+def scale_lower(A: Shards, factor: complex, offset: int = 0) -> None:
+    if factor != 1:
+        for *_, view in lower_views(A, offset):
+            A.backend.scale(view, factor.conjugate() if A.conj else factor)
+
+
+def fill_lower(A: Shards, value: complex, offset: int = 0) -> None:
+    for *_, view in lower_views(A, offset):
+        view[...] = value.conjugate() if A.conj else value
+
+
+def fill_diagonal(A: Shards, value: complex) -> None:
+    for array, i, j, _ in A.diagonal_entries():
+        array[i, j] = value.conjugate() if A.conj else value
+
+
+def make_diagonal_real(A: Shards) -> None:
+    for array, i, j, _ in A.diagonal_entries() if A.dtype.kind == "c" else ():
+        array[i, j] = array[i, j].real
+
+
+def copy_lower(source: Shards, target: Shards, offset: int = 0) -> None:
+    """Between matrices of one layout and conjugation, so nothing is communicated."""
+    for cell, rows, cols, view in lower_views(target, offset):
+        view[...] = source.cells[cell][rows, cols]
+
+
+def full_triangle(T: Shards, lower: bool, unit: bool = False) -> Shards:
+    """A copy with zeros in the other triangle, and with ones on a `unit` diagonal."""
+    copy = T.copy()
+    fill_lower(copy.T if lower else copy, 0, -1)
+    if unit:
+        fill_diagonal(copy, 1)
+    return copy
+
+
+def transfer_lower(move: Move, offset: int = 0, reserved: int = 0) -> None:
+    """target = alpha source + beta target, between any layouts."""
+    source, target, alpha, beta = move
+    if alpha == 0:  # the source is not read, so its NaNs stay out
+        scale_lower(target, beta, offset)
+        return
+    m, n = target.shape
+    block, full = diagonal_block_size(target, reserved), max(0, offset)
+    if full:
+        finish(transfer(Move(source[:, :full], target[:, :full], alpha, beta)))
+    for left in range(full, min(n, m + offset), block):
+        cols, top = slice(left, left + block), left - offset
+        crossed, below = (slice(top, top + block), cols), (slice(top + block, m), cols)
+        copy = target[crossed].copy()
+        moves = (source[crossed], copy), (source[below], target[below])
+        finish(transfer(*(Move(*ends, alpha, beta) for ends in moves)))
+        copy_lower(copy, target[crossed])
+
+
+def mirror_lower(A: Shards, *, conjugate: bool, reserved: int = 0) -> None:
+    """Make a matrix symmetric, or Hermitian, from its lower triangle."""
+    if conjugate:
+        make_diagonal_real(A)
+    transfer_lower(Move(A, A.H if conjugate else A.T), -1, reserved)
