@@ -2,6 +2,8 @@ define HELP
 make demo     multiply, factor, solve and redistribute on several ranks
 make test     run the tests
 make test-gpu run them on GPUs, with each transport; `make gpu` adds the GPU benchmark
+make conformance
+              run netlib's ScaLAPACK testers on the drop-in (Debian's scalapack-mpi-test)
 make lint     run ruff, mypy and import-linter
 make bench    time each operation beside its peers
 make extras   install the examples' packages, without which their tests are skipped
@@ -11,7 +13,7 @@ Each sets up .venv by itself. Settings, as in `make demo RANKS=6`:
   RANKS=N        ranks for the demo (default 4) or the benchmarks; for the tests, run only that launch
   ARGS="..."     arguments for the demo, pytest or the benchmarks
   MPI=system     use the machine's MPI (the default where mpiexec is on PATH or MPIEXEC is set)
-  MPI=mpich      install PyPI's MPICH into .venv (the default elsewhere)
+  MPI=mpich      install PyPI's MPICH into .venv (the default elsewhere, and once it is there)
   MPIEXEC=srun   the launcher, with any flags; it is given -n N
   CUDA=13        the CUDA version of the CuPy that the GPU targets install (default 12)
   PYTHON=path    the interpreter, 3.11 or later (default python3)
@@ -32,7 +34,9 @@ else
   BIN := $(abspath $(VENV))/bin
   PY := $(BIN)/python
   SYSTEM_MPIEXEC := $(filter-out $(BIN)/%,$(shell command -v $(or $(firstword $(MPIEXEC)),mpiexec)))
-  MPI ?= $(if $(SYSTEM_MPIEXEC),system,mpich)
+  # A .venv that has MPICH keeps it when some package later puts another mpiexec on the PATH.
+  KEEP_MPICH := $(if $(MPIEXEC),,$(wildcard $(VENV)/.ready-mpich))
+  MPI ?= $(if $(KEEP_MPICH),mpich,$(if $(SYSTEM_MPIEXEC),system,mpich))
   READY := $(VENV)/.ready-$(MPI)
   ifeq ($(MPI),mpich)
     EXTRAS := dev,mpich
@@ -58,7 +62,7 @@ export PRTE_MCA_rmaps_default_mapping_policy ?= :oversubscribe
 export OMPI_ALLOW_RUN_AS_ROOT ?= 1
 export OMPI_ALLOW_RUN_AS_ROOT_CONFIRM ?= 1
 
-.PHONY: help setup extras demo test lint bench clean
+.PHONY: help setup extras demo test conformance lint bench clean
 
 help:
 	@:$(info $(HELP))
@@ -88,6 +92,10 @@ bench-gpu: setup-gpu
 # For a few minutes on a GPU: the tests that only a GPU has, and then the targets even if some fail.
 gpu:
 	$(MAKE) test-gpu RANKS="1 4" ARGS=tests/test_gpu.py; tested=$$?; $(MAKE) bench-gpu && exit $$tested
+
+# The testers bring their own MPI and launcher, whichever MPI the environment holds.
+conformance: setup
+	$(PY) -m tests.conformance $(ARGS)
 
 lint: setup
 	$(PY) -m ruff check .

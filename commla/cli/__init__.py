@@ -3,9 +3,9 @@
 import argparse
 
 import commla
-from commla.cli import info, plan
+from commla.cli import execute, info, link_flags, plan
 
-COMMANDS = {"info": info, "plan": plan}
+COMMANDS = {"info": info, "plan": plan, "exec": execute, "link-flags": link_flags}
 
 
 def main() -> None:

@@ -1,0 +1,27 @@
+"""Run a program, with commla serving its ScaLAPACK calls. Put mpiexec in front."""
+
+import argparse
+import os
+import re
+import signal
+import sys
+
+from commla.cli.link_flags import built_library
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("program", help="a program that is linked to a shared ScaLAPACK library")
+    parser.add_argument("arguments", nargs=argparse.REMAINDER, help="the program's arguments")
+
+
+def run(arguments: argparse.Namespace) -> None:
+    library = str(built_library())
+    if re.search("[ :]", library):  # the loader would skip it, and the program would run as before
+        sys.exit(f"commla: LD_PRELOAD cannot name {library}: set XDG_CACHE_HOME to a plainer path")
+    os.environ["LD_PRELOAD"] = f"{library} {os.getenv('LD_PRELOAD', '')}".strip()
+    for number in signal.SIGPIPE, signal.SIGXFSZ:  # Python ignores these, and exec would keep that
+        signal.signal(number, signal.SIG_DFL)
+    try:
+        os.execvp(arguments.program, [arguments.program, *arguments.arguments])
+    except OSError as error:
+        sys.exit(f"commla: cannot run {arguments.program}: {error.strerror}")

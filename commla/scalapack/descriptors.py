@@ -1,0 +1,108 @@
+"""Array descriptors: making them, checking them, and the layouts that they describe."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from commla.layout.axis import Axis
+from commla.layout.layout import Layout
+from commla.layout.memo import memoized
+from commla.layout.owners import Owners
+from commla.scalapack.blacs import ProcessGrid, grid_of
+from commla.scalapack.indices import numroc
+
+ENTRIES = {  # by the descriptor's type
+    1: ("dtype", "ctxt", "m", "n", "mb", "nb", "rsrc", "csrc", "lld"),
+    2: ("dtype", "ctxt", "m", "n", "imb", "inb", "mb", "nb", "rsrc", "csrc", "lld"),
+}
+
+
+class IllegalEntry(ValueError):
+    def __init__(self, number: int, problem: str) -> None:
+        super().__init__(problem)
+        self.number = number  # counted from one
+
+
+class Dealing(NamedTuple):
+    """How rows, or columns, are dealt out: a first block to `source`, then the rest in turn."""
+
+    extent: int
+    first: int
+    block: int
+    source: int
+    processes: int
+
+    def held(self, process: int, stop: int) -> int:
+        """How many of the indices before `stop` a process holds."""
+        rest = numroc(
+            max(0, stop - self.first), self.block, process, self.source + 1, self.processes
+        )
+        return rest + (min(stop, self.first) if process == self.source else 0)
+
+    def part(self, start: int, extent: int) -> Dealing:
+        """The dealing of `extent` indices from `start` on."""
+        if start < self.first:
+            return self._replace(extent=extent, first=self.first - start)
+        blocks, within = divmod(start - self.first, self.block)
+        source = (self.source + 1 + blocks) % self.processes
+        return self._replace(extent=extent, first=self.block - within, source=source)
+
+    @property
+    def axis(self) -> Axis:
+        """Its part 0 is the source's, as in the layouts that factorizations work in."""
+        inner = np.arange(self.first, self.extent, self.block)
+        lengths = np.diff(inner, prepend=0, append=self.extent)
+        return Axis(lengths, np.arange(len(lengths)) % self.processes, self.processes)
+
+
+class Descriptor(NamedTuple):
+    rows: Dealing
+    cols: Dealing
+    lld: int
+
+
+def descinit(
+    m: int, n: int, mb: int, nb: int, irsrc: int, icsrc: int, ictxt: int, lld: int
+) -> NDArray[np.intc]:
+    """The descriptor of a block-cyclic matrix. It is local, and checks only within the grid."""
+    entries = [1, *map(operator.index, (ictxt, m, n, mb, nb, irsrc, icsrc, lld))]
+    if grid := grid_of(ictxt):
+        read_descriptor(entries, grid)
+    return np.array(entries, np.intc)
+
+
+def read_descriptor(entries: Sequence[int], grid: ProcessGrid) -> Descriptor:
+    """Raises IllegalEntry for the first entry that makes no sense on this rank."""
+    if (names := ENTRIES.get(entries[0])) is None:
+        raise IllegalEntry(1, f"the type must be 1 or 2, got {entries[0]}")
+    if len(entries) < len(names):
+        raise IllegalEntry(1, f"type {entries[0]} has {len(names)} entries, got {len(entries)}")
+    d = dict(zip(names, entries, strict=False))
+
+    def require(name: str, least: int, most: int | None = None) -> None:
+        if d[name] < least or (most is not None and d[name] > most):
+            allowed = f"at least {least}" if most is None else f"from {least} to {most}"
+            raise IllegalEntry(names.index(name) + 1, f"{name} must be {allowed}, got {d[name]}")
+
+    for name in names[2:-3]:
+        require(name, 1 if name.endswith("b") else 0)
+    require("rsrc", 0, grid.shape[0] - 1)
+    require("csrc", 0, grid.shape[1] - 1)
+    rows = Dealing(d["m"], d.get("imb", d["mb"]), d["mb"], d["rsrc"], grid.shape[0])
+    cols = Dealing(d["n"], d.get("inb", d["nb"]), d["nb"], d["csrc"], grid.shape[1])
+    has_columns = cols.held(grid.place[1], cols.extent) > 0
+    require("lld", max(1, has_columns * rows.held(grid.place[0], rows.extent)))
+    return Descriptor(rows, cols, d["lld"])
+
+
+@memoized(lambda layout: 24 * (len(layout.rows.parts) + len(layout.cols.parts)))
+def dealt_layout(rows: Dealing, cols: Dealing, ranks: Sequence[int]) -> Layout:
+    """The layout on a grid whose places, row by row, are taken by `ranks`."""
+    table = np.reshape(ranks, (rows.processes, cols.processes))
+    owners = Owners(np.roll(table, (-rows.source, -cols.source), axis=(0, 1)))
+    return Layout(rows.axis, cols.axis, owners)

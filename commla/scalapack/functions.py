@@ -1,0 +1,46 @@
+"""The Python function of each routine in the table."""
+
+from collections.abc import Callable
+from inspect import Parameter, Signature
+from typing import Any
+
+from commla.scalapack.blacs import grid_of
+from commla.scalapack.invocation import IllegalArgument, Invocation, OutsideGrid
+from commla.scalapack.signatures import Routine
+
+OPTIONAL = ("work", "lwork", "iwork", "liwork")
+
+
+def python_function(routine: Routine) -> Callable[..., Any]:
+    """It returns `info` if the routine has one, and else raises what `info` would have said."""
+    has_info = "info" in routine.parameters
+    signature = Signature(
+        [
+            Parameter(
+                name,
+                Parameter.POSITIONAL_OR_KEYWORD,
+                default=None if name in OPTIONAL else Parameter.empty,
+            )
+            for name in routine.parameters
+            if name != "info"
+        ]
+    )
+
+    def function(*arguments: Any, **keywords: Any) -> Any:
+        bound = signature.bind(*arguments, **keywords)
+        bound.apply_defaults()
+        try:
+            invocation = Invocation(routine, bound.arguments, grid_of)
+        except IllegalArgument as error:
+            if has_info:
+                return error.info
+            if isinstance(error, OutsideGrid):
+                return None
+            raise
+        return invocation.run()
+
+    function.__name__ = function.__qualname__ = routine.name
+    function.__module__ = "commla.scalapack"
+    function.__doc__ = f"{routine.translation.__doc__}, on local arrays of {routine.dtype}."
+    function.__signature__ = signature  # type: ignore[attr-defined]
+    return function

@@ -1,0 +1,88 @@
+"""Factorizations, solves and inverses. Each returns ScaLAPACK's `info`."""
+
+from commla.algorithms.cholesky import cholesky
+from commla.algorithms.inverse import (
+    first_zero_pivot,
+    invert_from_cholesky,
+    invert_from_lu,
+    invert_triangle,
+)
+from commla.algorithms.lu import lu
+from commla.algorithms.permute import permute_rows
+from commla.algorithms.triangular import Triangle, solve_triangular
+from commla.comm.shards import Shards
+from commla.scalapack.pblas import trsm
+from commla.scalapack.pivots import Pivots
+
+
+def potrf(uplo: str, A: Shards, reserved: int) -> int:
+    """A = L L^H or U^H U, in one triangle"""
+    L = A if uplo == "L" else A.T  # A^T = L L^H makes A = U^H U with U = L^T
+    return cholesky(L, L, False, None, reserved)[1]
+
+
+def potrs(uplo: str, A: Shards, B: Shards, reserved: int) -> int:
+    """B = A^-1 B, from potrf's factor"""
+    L = A if uplo == "L" else A.H
+    solve_triangular([Triangle(L, lower=True), Triangle(L.H, lower=False)], B, reserved)
+    return 0
+
+
+def posv(uplo: str, A: Shards, B: Shards, reserved: int) -> int:
+    """potrf, then potrs"""
+    return potrf(uplo, A, reserved) or potrs(uplo, A, B, reserved)
+
+
+def potri(uplo: str, A: Shards, reserved: int) -> int:
+    """One triangle of A^-1, from potrf's factor"""
+    if not (info := first_zero_pivot(A)):
+        invert_from_cholesky(A if uplo == "L" else A.T, reserved)
+    return info
+
+
+def getrf(A: Shards, ipiv: Pivots, reserved: int) -> int:
+    """P A = L U"""
+    _, swaps, info = lu(A, A, False, None, reserved)
+    ipiv.store(swaps)
+    return info
+
+
+def getrs(trans: str, A: Shards, ipiv: Pivots, B: Shards, reserved: int) -> int:
+    """B = op(A)^-1 B, from getrf's factors"""
+    order, flipped = ipiv.order(), trans != "N"
+    if not flipped:
+        permute_rows(B, order, B, reserved)
+    solve_triangular([Triangle(A, True, not flipped), Triangle(A, False, flipped)], B, reserved)
+    if flipped:
+        permute_rows(B, order.argsort(), B, reserved)
+    return 0
+
+
+def gesv(A: Shards, ipiv: Pivots, B: Shards, reserved: int) -> int:
+    """getrf, then getrs"""
+    return getrf(A, ipiv, reserved) or getrs("N", A, ipiv, B, reserved)
+
+
+def getri(A: Shards, ipiv: Pivots, reserved: int) -> int:
+    """A^-1, from getrf's factors"""
+    if not (info := first_zero_pivot(A)):
+        invert_from_lu(A, ipiv.order(), reserved)
+    return info
+
+
+def trtri(uplo: str, diag: str, A: Shards, reserved: int) -> int:
+    """A^-1, for a triangular A"""
+    if not (info := _singularity(diag, A)):
+        invert_triangle(Triangle(A, uplo == "L", diag == "U"), reserved)
+    return info
+
+
+def trtrs(uplo: str, trans: str, diag: str, A: Shards, B: Shards, reserved: int) -> int:
+    """B = op(A)^-1 B, for a triangular A that is checked for singularity"""
+    if not (info := _singularity(diag, A)):
+        trsm("L", uplo, trans, diag, 1, A, B, reserved)
+    return info
+
+
+def _singularity(diag: str, A: Shards) -> int:
+    return 0 if diag == "U" else first_zero_pivot(A)

@@ -1,0 +1,45 @@
+"""ScaLAPACK's `ipiv`: every rank holds, for its rows of A, the global rows they were swapped with."""
+
+from typing import Any
+
+import numpy as np
+
+from commla.algorithms.swaps import order_after
+from commla.comm.shards import Shards
+from commla.layout.axis import Indices
+from commla.scalapack.submatrix import Submatrix, backend_of
+
+
+class Pivots:
+    """The stretch of a caller's `ipiv` that belongs to a submatrix's first min(m, n) rows."""
+
+    def __init__(self, ipiv: Any, place: Submatrix, A: Shards) -> None:
+        rows = A.layout.rows.indices(place.cell[0])
+        self.rows = rows[rows < min(A.shape)]
+        self.first_row = place.top + 1
+        self.context, self.count = A.context, A.shape[0]
+        start = place.local_slices[0].start
+        if not len(self.rows):
+            ipiv, start = np.empty(0, np.intc), 0
+        self.backend, stop = backend_of(ipiv), start + len(self.rows)
+        is_vector = isinstance(ipiv, self.backend.xp.ndarray) and ipiv.ndim == 1
+        if not (is_vector and ipiv.dtype.kind == "i" and ipiv.size >= stop):
+            raise ValueError(f"ipiv must be a vector of at least {stop} integers")
+        self.entries = ipiv[start:stop]
+
+    @property
+    def swaps(self) -> Indices:
+        """Those of this rank's rows, counted from zero within the submatrix."""
+        return self.backend.to_host(self.entries).astype(np.int64) - self.first_row
+
+    def are_rows(self) -> bool:
+        return bool(((swaps := self.swaps) >= 0).all() and (swaps < self.count).all())
+
+    def store(self, swaps: Indices) -> None:
+        self.entries[...] = self.backend.from_host(swaps[self.rows] + self.first_row)
+
+    def order(self) -> Indices:
+        """The row of A that is each row of P A. Collective."""
+        swaps = np.zeros(self.count, np.int64)
+        swaps[self.rows] = self.swaps
+        return order_after(self.context.combine(swaps, "max"), self.count)

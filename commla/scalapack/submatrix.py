@@ -1,0 +1,92 @@
+"""A caller's local array, offsets and descriptor, as a view that algorithms can work on."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from commla.backend import Array, Backend, backend_for
+from commla.backend.blas import is_column_major
+from commla.comm.context import Context
+from commla.comm.shards import Shards
+from commla.scalapack.descriptors import Dealing, Descriptor, dealt_layout
+
+
+def device_of(array: object) -> str:
+    return "cuda" if hasattr(array, "__cuda_array_interface__") else "cpu"
+
+
+def backend_of(array: object) -> Backend:
+    return backend_for(device_of(array))
+
+
+class Submatrix(NamedTuple):
+    """`A(ia:ia+m-1, ja:ja+n-1)`, from the point of view of one place in the grid."""
+
+    descriptor: Descriptor
+    top: int  # counted from zero
+    left: int
+    shape: tuple[int, int]
+    place: tuple[int, int]
+
+    @property
+    def dealings(self) -> tuple[Dealing, Dealing]:
+        rows, cols, _ = self.descriptor
+        return rows.part(self.top, self.shape[0]), cols.part(self.left, self.shape[1])
+
+    @property
+    def local_slices(self) -> tuple[slice, slice]:
+        (rows, cols, _), (row, col), (m, n) = self.descriptor, self.place, self.shape
+        return (
+            slice(rows.held(row, self.top), rows.held(row, self.top + m)),
+            slice(cols.held(col, self.left), cols.held(col, self.left + n)),
+        )
+
+    @property
+    def cell(self) -> tuple[int, int]:
+        rows, cols = self.dealings
+        row, col = self.place
+        return (row - rows.source) % rows.processes, (col - cols.source) % cols.processes
+
+    def view(self, name: str, array: Any, dtype: np.dtype[Any]) -> Array | None:
+        """This rank's entries, if it has any, within a flat or a two-dimensional local array."""
+        rows, cols = self.local_slices
+        if rows.start == rows.stop or cols.start == cols.stop:
+            return None
+        xp, lld, size = backend_of(array).xp, self.descriptor.lld, dtype.itemsize
+        if not isinstance(array, xp.ndarray) or array.dtype != dtype:
+            given = getattr(array, "dtype", type(array).__name__)
+            raise TypeError(f"{name} must be an array of {dtype}, got {given}")
+        if array.ndim == 1 and array.flags.c_contiguous:
+            if array.size < (needed := lld * (cols.stop - 1) + rows.stop):
+                raise ValueError(f"{name} must have at least {needed} entries, got {array.size}")
+            array = xp.lib.stride_tricks.as_strided(
+                array, (rows.stop, cols.stop), (size, lld * size)
+            )
+        if array.ndim != 2 or array.shape[0] < rows.stop or array.shape[1] < cols.stop:
+            raise ValueError(
+                f"{name} must be flat and contiguous, or have at least {rows.stop} rows and "
+                f"{cols.stop} columns, got shape {array.shape}"
+            )
+        view = array[rows, cols]
+        if not (is_column_major(view) or is_column_major(view.T)):
+            raise ValueError(f"{name} must be in Fortran or C order, got strides {array.strides}")
+        return view
+
+
+def as_shards(
+    context: Context,
+    backend: Backend,
+    dtype: np.dtype[Any],
+    dealings: tuple[Dealing, Dealing],
+    ranks: Sequence[int],
+    views: dict[tuple[int, int], Array | None],
+) -> Shards:
+    layout = dealt_layout(*dealings, ranks)
+    cells = {
+        cell: backend.allocate(layout.cell_shape(cell), dtype) if view is None else view
+        for cell, view in views.items()
+    }
+    return Shards(context, backend, layout, dtype, cells)

@@ -1,0 +1,60 @@
+"""Input files for netlib's testers: larger sizes, odd grids, and sources other than (0, 0).
+
+The testers read values from the start of each line, in a fixed order.
+"""
+
+import itertools
+import random
+
+GRIDS = [3], [2, 1, 3], [2, 3, 1]  # how many, their rows, their columns
+PBLAS_CASES = 24
+REAL_PBLAS = ["gemm", "symm", "syrk", "syr2k", "trmm", "trsm", "geadd", "tradd"]
+COMPLEX_PBLAS = ["gemm", "symm", "hemm", "syrk", "herk", "syr2k", "her2k", *REAL_PBLAS[4:]]
+
+
+def pblas_routines(prefix):
+    return REAL_PBLAS if prefix in "sd" else COMPLEX_PBLAS
+
+
+def _file(*lines):
+    """A title, a machine, an output file that is not used, and then standard output."""
+    lines = ["'commla'"], ["'any'"], ["'unused'"], [6], *lines
+    return "".join(" ".join(map(str, line)) + "\n" for line in lines)
+
+
+def _counted(*values):
+    return [len(values)], values
+
+
+def lu():
+    sizes = [3], [131, 97, 150], [131, 140, 61]
+    return _file(*sizes, *_counted(7, 32), *_counted(5), *_counted(3), *GRIDS, [1.0], ["T"])
+
+
+def cholesky():
+    sizes = *_counted(67, 150), *_counted(7, 32), *_counted(5), *_counted(3)
+    return _file(["'L'"], *sizes, *GRIDS, [3.0], ["T"])
+
+
+def inverse():
+    kinds = _counted("'GEN'", "'UTR'", "'LTR'", "'UPD'", "'LPD'")
+    return _file(*kinds, *_counted(131), *_counted(24), *GRIDS, [1.0])
+
+
+def pblas(prefix):
+    """Every side, uplo, transa and diag, each with its own sizes, blocks, sources and offsets."""
+    draw = random.Random(prefix).randint
+    cases = []
+    for i, (diag, side, trans, uplo) in enumerate(itertools.product("NU", "LR", "NTC", "UL")):
+        letters = diag, side, trans, "NTC"[i // 6 % 3], uplo
+        case = [f"'{x.lower() if i % 5 == 0 else x}'" for x in letters]
+        case += [draw(20, 60) for _ in "mnk"]
+        for _ in "abc":
+            blocks = [draw(1, 17) for _ in range(4)]  # the first block's size, then the others'
+            case += [75, 75, *blocks, draw(0, 1), draw(0, 1), draw(1, 15), draw(1, 15)]
+        cases.append(case)
+    scalars = (["1.5"], ["-0.5"]) if prefix in "sd" else (["(1.5,-2.0)"], ["(-0.5,1.0)"])
+    # Go on after a failure; skip error exits; verbosity, padding, threshold, logical block, grids.
+    settings = ["F"], ["F"], [0], [7], [16.0], [32], [1], [2], [2]
+    switches = [[f"P{prefix}{name}".upper().ljust(7), "T"] for name in pblas_routines(prefix)]
+    return _file(*settings, *scalars, [PBLAS_CASES], *zip(*cases, strict=True), *switches)
