@@ -129,7 +129,8 @@ def fortran_example(folder):
 
 
 def beside_scalapack(folder):
-    return launch(folder, sys.executable, "-m", "tests.conformance.peer").strip()
+    output = launch(folder, sys.executable, "-m", "tests.conformance.peer")
+    return re.search(r"\d+ passed", output)[0]  # among ScaLAPACK's reports of illegal values
 
 
 def main():
