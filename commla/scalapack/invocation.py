@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from commla.backend import Array, backend_for
+from commla.backend import Array, backend_for, backend_of
 from commla.checks import Call
 from commla.comm.mpi import MPI
 from commla.comm.shards import Shards
@@ -16,7 +16,7 @@ from commla.scalapack.blacs import ProcessGrid
 from commla.scalapack.descriptors import Dealing, IllegalEntry, read_descriptor
 from commla.scalapack.pivots import Pivots
 from commla.scalapack.signatures import LETTERS, LOCAL, Operand, Routine
-from commla.scalapack.submatrix import Submatrix, as_shards, device_of
+from commla.scalapack.submatrix import Submatrix, as_shards
 from commla.scalapack.workspace import getri_workspace
 
 CONTEXT_ENTRY = 2
@@ -126,7 +126,7 @@ class Invocation:
         sizes = [order if size == "order" else size for size in operand.sizes]
         sizes = sizes if self._trans(operand) == "N" else sizes[::-1]
         m, n = (self.values[size] for size in sizes)
-        for (name, start), size, dealing in zip(starts.items(), sizes, descriptor, strict=False):
+        for (name, start), size, dealing in zip(starts.items(), sizes, descriptor[:2], strict=True):
             if m and n and (stop := start + self.values[size]) > dealing.extent:
                 problem = f"{name} + {size} - 1 is {stop}, beyond {desc}'s {dealing.extent}"
                 raise self._illegal(name if start >= dealing.extent else size, problem)
@@ -156,8 +156,8 @@ class Invocation:
         if "lwork" in self.given:
             self.workspace = getri_workspace(place)
         for name, least in self.workspace.items():
-            if not is_query and sizes[name] is not None and sizes[name] < least:
-                raise self._illegal(name, f"must be at least {least}, got {sizes[name]}")
+            if not is_query and (size := sizes[name]) is not None and size < least:
+                raise self._illegal(name, f"must be at least {least}, got {size}")
 
     def _make_views_across_grids(
         self, call: Call, held: dict[str, tuple[Submatrix, Array | None]]
@@ -179,7 +179,7 @@ class Invocation:
             self._wrap(call, held, deals, set().union(*devices))
 
     def _devices(self, held: dict[str, Any]) -> set[str]:
-        return {device_of(self.given[x]) for x in held if self.given[x] is not None}
+        return {backend_of(self.given[x]).device for x in held if self.given[x] is not None}
 
     def _wrap(
         self,

@@ -1,13 +1,14 @@
-"""ScaLAPACK's `ipiv`: every rank holds, for its rows of A, the global rows they were swapped with."""
+"""ScaLAPACK's `ipiv`: for a rank's rows of A, the global rows that they were swapped with."""
 
 from typing import Any
 
 import numpy as np
 
 from commla.algorithms.swaps import order_after
+from commla.backend import backend_of
 from commla.comm.shards import Shards
 from commla.layout.axis import Indices
-from commla.scalapack.submatrix import Submatrix, backend_of
+from commla.scalapack.submatrix import Submatrix
 
 
 class Pivots:

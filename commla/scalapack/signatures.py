@@ -120,7 +120,8 @@ class Routine:
 
 def _routines() -> Iterator[Routine]:
     for prefixes, stem, translation, words in TABLE:
-        parameters, operands = [], []
+        parameters: list[Parameter] = []
+        operands = []
         for star, name, restriction, rows, cols, trans in _WORD.findall(words):
             if rows:
                 x = name.lower()

@@ -7,19 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from commla.backend import Array, Backend, backend_for
+from commla.backend import Array, Backend, backend_of
 from commla.backend.blas import is_column_major
 from commla.comm.context import Context
 from commla.comm.shards import Shards
 from commla.scalapack.descriptors import Dealing, Descriptor, dealt_layout
-
-
-def device_of(array: object) -> str:
-    return "cuda" if hasattr(array, "__cuda_array_interface__") else "cpu"
-
-
-def backend_of(array: object) -> Backend:
-    return backend_for(device_of(array))
 
 
 class Submatrix(NamedTuple):

@@ -2,7 +2,7 @@
 
     python -m tests.conformance [WORD]...
 
-Words select runs by their titles. The testers are those of Debian's scalapack-mpi-test, on Open MPI.
+Words select runs by their titles. The testers are Debian's scalapack-mpi-test, on Open MPI.
 """
 
 import re

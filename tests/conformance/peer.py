@@ -35,7 +35,7 @@ def mine(name, *arguments):
 
 
 def aligned(a, shape):
-    """Offsets in whole blocks, as ScaLAPACK's factorizations need, and a source in the far corner."""
+    """Offsets in whole blocks, as ScaLAPACK needs, and a source in the far corner."""
     return Stored(a, GRIDS[shape], (8, 8), (shape[0] - 1, shape[1] - 1), (16, 16))
 
 
