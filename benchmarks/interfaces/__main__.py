@@ -35,7 +35,7 @@ def main() -> None:
     wrappers = {"alone": [], "served": [sys.executable, "-m", "commla", "exec"]}
     try:
         alone, served = (
-            launch.reply([*mpiexec, *wrapper, *child, mode, *map(str, args.sizes)], 1, args.timeout)
+            launch.child([*mpiexec, *wrapper, *child, mode, *map(str, args.sizes)], 1, args.timeout)
             for mode, wrapper in wrappers.items()
         )
     except launch.LaunchError as error:

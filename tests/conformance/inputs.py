@@ -7,7 +7,9 @@ import itertools
 import random
 
 GRIDS = [3], [2, 1, 3], [2, 3, 1]  # how many, their rows, their columns
-PBLAS_CASES = 24
+# At these sizes ScaLAPACK 2.2's pdporfs hangs in pdlacon, without commla too. The stock inputs
+# cover condition estimates and iterative refinement.
+NO_REFINEMENT = ["F"]
 REAL_PBLAS = ["gemm", "symm", "syrk", "syr2k", "trmm", "trsm", "geadd", "tradd"]
 COMPLEX_PBLAS = ["gemm", "symm", "hemm", "syrk", "herk", "syr2k", "her2k", *REAL_PBLAS[4:]]
 
@@ -28,12 +30,12 @@ def _counted(*values):
 
 def lu():
     sizes = [3], [131, 97, 150], [131, 140, 61]
-    return _file(*sizes, *_counted(7, 32), *_counted(5), *_counted(3), *GRIDS, [1.0], ["T"])
+    return _file(*sizes, *_counted(7, 32), *_counted(5), *_counted(3), *GRIDS, [1.0], NO_REFINEMENT)
 
 
 def cholesky():
     sizes = *_counted(67, 150), *_counted(7, 32), *_counted(5), *_counted(3)
-    return _file(["'L'"], *sizes, *GRIDS, [3.0], ["T"])
+    return _file(["'L'"], *sizes, *GRIDS, [3.0], NO_REFINEMENT)
 
 
 def inverse():
@@ -57,4 +59,4 @@ def pblas(prefix):
     # Go on after a failure; skip error exits; verbosity, padding, threshold, logical block, grids.
     settings = ["F"], ["F"], [0], [7], [16.0], [32], [1], [2], [2]
     switches = [[f"P{prefix}{name}".upper().ljust(7), "T"] for name in pblas_routines(prefix)]
-    return _file(*settings, *scalars, [PBLAS_CASES], *zip(*cases, strict=True), *switches)
+    return _file(*settings, *scalars, [len(cases)], *zip(*cases, strict=True), *switches)
