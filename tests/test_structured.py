@@ -26,6 +26,7 @@ from .support import (
     triangle,
     with_dtypes,
 )
+from .test_memory import big, measure
 
 pytestmark = [pytest.mark.mpi, pytest.mark.ranks(1, 3)]
 
@@ -106,6 +107,26 @@ def test_inverses_by_recursion(kind, lower, dtype):
         with commla.options(memory_limit=3 * TIGHT):
             inverse = commla.inv(spread(given, kind), assume_a=structure, lower=lower)
         assert_close(inverse, np.linalg.inv(meant))
+
+
+@pytest.mark.parametrize(
+    "operation",
+    [
+        lambda A, B, C: rank_2k_update(A.T, B, C),
+        lambda A, B, C: matmul_symmetric(A, B, out=C),
+        lambda A, B, C: matmul_triangular(A, B, out=B),
+        lambda A, B, C: transform_triangle(B.T, C),
+        lambda A, B, C: commla.inv(A, overwrite_a=True),
+    ],
+    ids=["rank 2k", "symmetric", "triangular", "transform", "inv"],
+)
+def test_workspace_stays_under_the_limit(fresh_comm, operation):
+    limit = 2 * 10**6
+    with commla.options(memory_limit=limit):
+        operation(*(commla.eye(9) for _ in "ABC"))  # what is imported on first use doesn't count
+        matrices = big(fresh_comm), big(fresh_comm, (24, 50), seed=1), big(fresh_comm)
+        _, peak = measure(lambda: operation(*matrices))
+    assert peak <= limit
 
 
 def test_bad_arguments():

@@ -11,7 +11,8 @@ from typing import Any, NoReturn
 
 from commla.dropin.log import Log
 from commla.dropin.program import Program
-from commla.scalapack.invocation import IllegalArgument, Invocation
+from commla.scalapack.arguments import IllegalArgument
+from commla.scalapack.invocation import Invocation
 from commla.scalapack.signatures import LOCAL, ROUTINES, Routine
 
 DEFAULT_MIN_SIZE = 1024

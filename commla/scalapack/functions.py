@@ -4,8 +4,9 @@ from collections.abc import Callable
 from inspect import Parameter, Signature
 from typing import Any
 
+from commla.scalapack.arguments import IllegalArgument, OutsideGrid
 from commla.scalapack.blacs import grid_of
-from commla.scalapack.invocation import IllegalArgument, Invocation, OutsideGrid
+from commla.scalapack.invocation import Invocation
 from commla.scalapack.signatures import Routine
 
 OPTIONAL = ("work", "lwork", "iwork", "liwork")

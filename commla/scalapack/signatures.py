@@ -88,8 +88,17 @@ class Parameter(NamedTuple):
 class Operand(NamedTuple):
     name: str
     sizes: tuple[str, str]
-    trans: str
+    trans: str  # a letter, or the option that holds one
     written: bool
+
+    def transposition(self, options: dict[str, Any]) -> str:
+        return options.get(self.trans, self.trans)
+
+    def stored_sizes(self, options: dict[str, Any]) -> list[str]:
+        """The names of its numbers of rows and columns, before any transposition."""
+        order = "m" if options.get("side") == "L" else "n"
+        sizes = [order if size == "order" else size for size in self.sizes]
+        return sizes if self.transposition(options) == "N" else sizes[::-1]
 
 
 @dataclass(frozen=True)

@@ -1,17 +1,14 @@
-"""A caller's local array, offsets and descriptor, as a view that algorithms can work on."""
+"""A caller's local array, offsets and descriptor, and this rank's entries within it."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from commla.backend import Array, Backend, backend_of
+from commla.backend import Array, backend_of
 from commla.backend.blas import is_column_major
-from commla.comm.context import Context
-from commla.comm.shards import Shards
-from commla.scalapack.descriptors import Dealing, Descriptor, dealt_layout
+from commla.scalapack.descriptors import Dealing, Descriptor
 
 
 class Submatrix(NamedTuple):
@@ -66,19 +63,3 @@ class Submatrix(NamedTuple):
         if not (is_column_major(view) or is_column_major(view.T)):
             raise ValueError(f"{name} must be in Fortran or C order, got strides {array.strides}")
         return view
-
-
-def as_shards(
-    context: Context,
-    backend: Backend,
-    dtype: np.dtype[Any],
-    dealings: tuple[Dealing, Dealing],
-    ranks: Sequence[int],
-    views: dict[tuple[int, int], Array | None],
-) -> Shards:
-    layout = dealt_layout(*dealings, ranks)
-    cells = {
-        cell: backend.allocate(layout.cell_shape(cell), dtype) if view is None else view
-        for cell, view in views.items()
-    }
-    return Shards(context, backend, layout, dtype, cells)
