@@ -14,10 +14,10 @@ from commla.algorithms.trapezoid import (
     halves,
     lower_views,
     make_diagonal_real,
-    mirror_lower,
     scale_lower,
     transfer_lower,
 )
+from commla.algorithms.triangle import mirror_lower
 from commla.algorithms.update import Work
 from commla.comm.buffers import Budget
 from commla.comm.shards import Shards
@@ -35,7 +35,7 @@ def gram(A: Shards, *, conjugate: bool, reserved: int = 0) -> Shards:
     with allocating(A.context, layout):
         C = A.new(layout, zeroed=True)
     rank_k_update(A, C, lower=True, conjugate=conjugate, alpha=1, beta=1, reserved=reserved)
-    mirror_lower(C, conjugate=conjugate, reserved=reserved)
+    mirror_lower(C, conjugate)
     return C
 
 
@@ -86,7 +86,7 @@ def symmetric_product(
     nbytes = int(held_entries(S.layout, S.context.size).max()) * S.dtype.itemsize
     if n <= block or 2 * nbytes <= Budget.within(S.context.memory_limit).algorithm_bytes - reserved:
         full = S.copy()
-        mirror_lower(full, conjugate=conjugate, reserved=reserved + nbytes)
+        mirror_lower(full, conjugate)
         matmul(full, B, C, alpha, beta, reserved=reserved + nbytes)
         return
     # There is no room for a mirrored copy of S, so only its diagonal blocks get one.

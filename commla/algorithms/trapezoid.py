@@ -104,10 +104,3 @@ def transfer_lower(move: Move, offset: int = 0, reserved: int = 0) -> None:
         moves = (source[crossed], copy), (source[below], target[below])
         finish(transfer(*(Move(*ends, alpha, beta) for ends in moves)))
         copy_lower(copy, target[crossed])
-
-
-def mirror_lower(A: Shards, *, conjugate: bool, reserved: int = 0) -> None:
-    """Make a matrix symmetric, or Hermitian, from its lower triangle."""
-    if conjugate:
-        make_diagonal_real(A)
-    transfer_lower(Move(A, A.H if conjugate else A.T), -1, reserved)

@@ -12,8 +12,7 @@ from commla.algorithms.condition import inverse_norm
 from commla.algorithms.inverse import invert_from_cholesky, invert_from_lu, invert_triangle
 from commla.algorithms.reductions import hermitian_norm
 from commla.algorithms.swaps import order_after
-from commla.algorithms.trapezoid import mirror_lower
-from commla.algorithms.triangle import keep_band
+from commla.algorithms.triangle import keep_band, mirror_lower
 from commla.algorithms.triangular import Triangle
 from commla.checks import Call, shards_of
 from commla.linalg.factors import CholeskyFactor, LUFactor, cho_factor, quiet_lu_factor
@@ -101,7 +100,7 @@ def inv(
         case CholeskyFactor():
             L = X if lower else X.H
             invert_from_cholesky(L, reserved)
-            mirror_lower(L, conjugate=True, reserved=reserved)
+            mirror_lower(L, conjugate=True)
         case LUFactor(_, piv):
             invert_from_lu(X, order_after(piv.astype(np.int64), len(piv)), reserved)
         case Triangle() as triangle:
