@@ -18,19 +18,16 @@ class Patch(NamedTuple):
 def trapezoid_patches(rows: Indices, cols: Indices, offset: int, leaf: int) -> Iterator[Patch]:
     """Cover the entries with `j <= i + offset`. A masked patch is at most `leaf` on a side."""
     tops = rows.searchsorted(cols - offset).tolist()  # each column's first row that belongs
-
-    def cover(left: int, right: int, bottom: int) -> Iterator[Patch]:
+    uncovered = [(0, len(cols), len(rows))] if len(cols) else []  # columns, down to a local row
+    while uncovered:
+        left, right, bottom = uncovered.pop()
         top, full, span = tops[left], tops[right - 1], slice(left, right)
         if full < bottom:
             yield Patch(slice(full, bottom), span, None)
         if top == full:
-            return
+            continue
         if max(full - top, right - left) <= leaf:
             yield Patch(slice(top, full), span, (cols[span, None] <= rows[top:full] + offset).T)
         else:
             middle = (left + right) // 2
-            yield from cover(left, middle, full)
-            yield from cover(middle, right, full)
-
-    if len(cols):
-        yield from cover(0, len(cols), len(rows))
+            uncovered += [(middle, right, full), (left, middle, full)]

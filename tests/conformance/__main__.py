@@ -48,8 +48,8 @@ class Tester(NamedTuple):
         return f"{Path(self.program).name}, {'own' if self.own_input else 'stock'} input"
 
     def __call__(self, folder):
-        name = Path(self.input_file).name
-        (folder / name).write_text(self.own_input or (STOCK_INPUTS / self.input_file).read_text())
+        stock = inputs.without_refinement((STOCK_INPUTS / self.input_file).read_text())
+        (folder / Path(self.input_file).name).write_text(self.own_input or stock)
         output = launch(folder, *COMMLA, "exec", TESTERS / self.program)
         passed, failed = outcome(output)
         if failed or not passed:

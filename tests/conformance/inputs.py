@@ -5,10 +5,11 @@ The testers read values from the start of each line, in a fixed order.
 
 import itertools
 import random
+import re
 
 GRIDS = [3], [2, 1, 3], [2, 3, 1]  # how many, their rows, their columns
-# At these sizes ScaLAPACK 2.2's pdporfs hangs in pdlacon, without commla too. The stock inputs
-# cover condition estimates and iterative refinement.
+# ScaLAPACK 2.2.1's p?gerfs and p?porfs let p?lacon branch on an estimate that they never set, so
+# ranks can part ways and hang, with or without commla. The residual checks don't need them.
 NO_REFINEMENT = ["F"]
 REAL_PBLAS = ["gemm", "symm", "syrk", "syr2k", "trmm", "trsm", "geadd", "tradd"]
 COMPLEX_PBLAS = ["gemm", "symm", "hemm", "syrk", "herk", "syr2k", "her2k", *REAL_PBLAS[4:]]
@@ -16,6 +17,11 @@ COMPLEX_PBLAS = ["gemm", "symm", "hemm", "syrk", "herk", "syr2k", "her2k", *REAL
 
 def pblas_routines(prefix):
     return REAL_PBLAS if prefix in "sd" else COMPLEX_PBLAS
+
+
+def without_refinement(stock):
+    """A stock input, with the switch for condition estimates and iterative refinement off."""
+    return re.sub(r"(?m)^T(?=.*Iter\. Ref\.)", NO_REFINEMENT[0], stock)
 
 
 def _file(*lines):
