@@ -23,10 +23,8 @@ class Program:
 
     def original(self, routine: Routine) -> Callable[..., Any]:
         """The routine in the program's ScaLAPACK. Fortran also takes each string's length."""
-        lengths = [1 for p in routine.parameters.values() if p.kind == "letter"]
-        declaration = prototype(routine, "(*)", *["size_t"] * len(lengths))
-        function = self._function(self.lib.RTLD_NEXT, f"{routine.name}_", declaration)
-        return lambda *pointers: function(*pointers, *lengths)
+        declaration = prototype(routine, "(*)", *["size_t"] * routine.letters)
+        return self._function(self.lib.RTLD_NEXT, f"{routine.name}_", declaration)
 
     def rank(self) -> int:
         return self._call_blacs("pinfo", outputs=2)[0]
@@ -69,9 +67,13 @@ class Program:
         return self._function(self.lib.RTLD_DEFAULT, f"blacs_{name}_", declaration)
 
     def _function(self, scope: Any, symbol: str, declaration: str) -> Any:
-        if not (address := self.lib.dlsym(scope, symbol.encode())):
+        """A missing function is an error only if it is called."""
+
+        def missing(*_: object) -> None:
             raise LookupError(
                 f"{symbol} was not found: the program must be linked to a shared ScaLAPACK "
                 "library, which comes after commla's"
             )
-        return self.ffi.cast(declaration, address)
+
+        address = self.lib.dlsym(scope, symbol.encode())
+        return self.ffi.cast(declaration, address) if address else missing

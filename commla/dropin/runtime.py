@@ -5,7 +5,7 @@ import os
 import sys
 import traceback
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from functools import partial
 from time import perf_counter
 from typing import Any, NoReturn
 
@@ -74,13 +74,14 @@ def _size_test(routine: Routine, min_size: int) -> Callable[[Sequence[Any]], boo
 def _entry(
     program: Program, routine: Routine, is_large: Callable[[Sequence[Any]], bool], log: Log | None
 ) -> Callable[..., Any]:
-    original = cache(partial(program.original, routine))
+    """Every small call pays for this function, so it does no more than it must."""
+    original, lengths = program.original(routine), (1,) * routine.letters
 
     def entry(*pointers: Any) -> Any:
-        start = perf_counter()
+        start = perf_counter() if log else 0.0
         result = _serve(program, routine, pointers) if is_large(pointers) else _FORWARD
         if not (served := result is not _FORWARD):
-            result = original()(*pointers)
+            result = original(*pointers, *lengths)
         if log:
             log.record(routine.name, served, perf_counter() - start)
         return result

@@ -122,6 +122,11 @@ class Routine:
         """The names of the values that the translation takes."""
         return list(inspect.signature(self.translation).parameters)
 
+    @cached_property
+    def letters(self) -> int:
+        """How many of its arguments are strings."""
+        return sum(parameter.kind == "letter" for parameter in self.parameters.values())
+
     def position(self, name: str) -> int:
         """Counted from one, as in a negative `info`."""
         return list(self.parameters).index(name) + 1

@@ -10,6 +10,7 @@ import re
 GRIDS = [3], [2, 1, 3], [2, 3, 1]  # how many, their rows, their columns
 # ScaLAPACK 2.2.1's p?gerfs and p?porfs let p?lacon branch on an estimate that they never set, so
 # ranks can part ways and hang, with or without commla. The residual checks don't need them.
+# https://github.com/Reference-ScaLAPACK/scalapack/pull/122
 NO_REFINEMENT = ["F"]
 REAL_PBLAS = ["gemm", "symm", "syrk", "syr2k", "trmm", "trsm", "geadd", "tradd"]
 COMPLEX_PBLAS = ["gemm", "symm", "hemm", "syrk", "herk", "syr2k", "her2k", *REAL_PBLAS[4:]]
