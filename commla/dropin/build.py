@@ -6,6 +6,7 @@ import hashlib
 import io
 import json
 import os
+import platform
 import shlex
 import shutil
 import subprocess
@@ -15,6 +16,7 @@ import tempfile
 from pathlib import Path
 
 import commla
+from commla.comm.foreign import MPICH_LIBRARY
 from commla.dropin.declarations import HEADERS, SUPPORT, prototype
 from commla.scalapack.signatures import ROUTINES
 
@@ -29,7 +31,7 @@ try:
     if {root!r} not in sys.path:
         sys.path.append({root!r})
     from commla.dropin.runtime import install
-    install(ffi, lib)
+    install(ffi, lib, {alias!r})
     lib.fesetenv(environment)
 except BaseException:
     print("commla: the drop-in could not start", traceback.format_exc(), sep="\\n", file=sys.stderr)
@@ -44,10 +46,11 @@ class BuildError(Exception):
 
 def library() -> Path:
     """The path of the library, which is compiled if it is not yet in the cache."""
-    source, python = _source(), _python_library()
+    cache = Path(os.getenv("XDG_CACHE_HOME") or Path.home() / ".cache").absolute() / "commla"
+    alias = cache / f"mpich_alias_{platform.machine()}.so"
+    source, python = _source(alias), _python_library()
     key = hashlib.blake2b(f"{source} {python} {sys.version}".encode(), digest_size=8).hexdigest()
-    cache = Path(os.getenv("XDG_CACHE_HOME") or Path.home() / ".cache")
-    path = cache / "commla" / key / f"lib{NAME}.so"
+    path = cache / key / f"lib{NAME}.so"
     if not path.exists():
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
@@ -55,13 +58,14 @@ def library() -> Path:
                 with contextlib.suppress(OSError):  # without locks, every rank compiles
                     fcntl.flock(lock, fcntl.LOCK_EX)
                 if not path.exists():
-                    _compile(source, python, path)
+                    _compile("", [f"-Wl,-soname,{MPICH_LIBRARY}"], alias)
+                    _compile(source, _python_flags(python), path)
         except OSError as error:
             raise BuildError(f"{error}; XDG_CACHE_HOME chooses where the library goes") from None
     return path
 
 
-def _source() -> str:
+def _source(alias: Path) -> str:
     try:
         import cffi
     except ImportError:
@@ -71,7 +75,7 @@ def _source() -> str:
     ffi.embedding_api("".join(f"{prototype(r, f'{r.name}_')};\n" for r in ROUTINES.values()))
     ffi.set_source(NAME, "".join(f"#include <{header}>\n" for header in HEADERS))
     root = str(Path(commla.__file__).resolve().parent.parent)
-    ffi.embedding_init_code(START_UP.format(name=NAME, root=root))
+    ffi.embedding_init_code(START_UP.format(name=NAME, root=root, alias=str(alias)))
     with contextlib.redirect_stdout(io.StringIO()):
         ffi.emit_c_code(text := io.StringIO())  # type: ignore[arg-type]
     source = text.getvalue()
@@ -100,18 +104,21 @@ def _python_library() -> Path:
     )
 
 
-def _compile(source: str, python: Path, path: Path) -> None:
-    compiler = shlex.split(os.getenv("CC") or "cc")
-    if not shutil.which(compiler[0]):
-        raise BuildError(f"the drop-in needs a C compiler, and {compiler[0]} was not found: set CC")
+def _python_flags(python: Path) -> list[str]:
     headers = Path(sysconfig.get_path("include"))
     if not (headers / "Python.h").exists():
         raise BuildError(f"the drop-in needs Python's headers, and {headers} has no Python.h")
+    return [f"-I{headers}", str(python), f"-Wl,-rpath,{python.parent}", "-ldl", "-lm"]
+
+
+def _compile(source: str, flags: list[str], path: Path) -> None:
+    compiler = shlex.split(os.getenv("CC") or "cc")
+    if not shutil.which(compiler[0]):
+        raise BuildError(f"the drop-in needs a C compiler, and {compiler[0]} was not found: set CC")
     with tempfile.TemporaryDirectory(dir=path.parent) as folder:
         file, built = Path(folder, f"{NAME}.c"), Path(folder, path.name)
         file.write_text(source, "utf-8")
-        flags = ["-shared", "-fPIC", "-O1", "-w", f"-I{headers}", f"-Wl,-rpath,{python.parent}"]
-        command = [*compiler, *flags, str(file), str(python), "-ldl", "-lm", "-o", str(built)]
+        command = [*compiler, "-shared", "-fPIC", "-O1", "-w", str(file), *flags, "-o", str(built)]
         done = subprocess.run(command, capture_output=True, text=True, check=False)
         if done.returncode:
             raise BuildError(f"`{shlex.join(command)}` failed:\n{done.stderr}")

@@ -17,8 +17,8 @@ ASSUMED_SIZE = 1 << 46  # bytes: as for Fortran's A(*), only the caller knows wh
 
 
 class Program:
-    def __init__(self, ffi: Any, lib: Any) -> None:
-        self.ffi, self.lib = ffi, lib
+    def __init__(self, ffi: Any, lib: Any, mpich_alias: str) -> None:
+        self.ffi, self.lib, self._mpich_alias = ffi, lib, mpich_alias
         self._blacs = cache(self._find_blacs)
 
     def original(self, routine: Routine) -> Callable[..., Any]:
@@ -35,7 +35,7 @@ class Program:
         if not (0 <= row < rows and 0 <= col < cols):
             return None
         (handle,) = self._call_blacs("get", ictxt, GRID_COMMUNICATOR, outputs=1)
-        return ProcessGrid(from_fortran_handle(handle), (rows, cols), (row, col))
+        return ProcessGrid(from_fortran_handle(handle, self._mpich_alias), (rows, cols), (row, col))
 
     def arguments(self, routine: Routine, pointers: Sequence[Any]) -> dict[str, Any]:
         """The values behind a call's pointers; arrays are views of the program's memory."""

@@ -23,9 +23,9 @@ FACTORING = ("posv", "gesv")  # their work hardly depends on nrhs
 _FORWARD = object()
 
 
-def install(ffi: Any, lib: Any) -> None:
+def install(ffi: Any, lib: Any, mpich_alias: str) -> None:
     """Give each of the library's functions its body."""
-    program, min_size = Program(ffi, lib), _min_size()
+    program, min_size = Program(ffi, lib, mpich_alias), _min_size()
     log = Log() if os.getenv("COMMLA_LOG", "0") not in ("", "0") else None
     for routine in ROUTINES.values():
         entry = _entry(program, routine, _size_test(routine, min_size), log)
