@@ -12,6 +12,7 @@ GRIDS = [3], [2, 1, 3], [2, 3, 1]  # how many, their rows, their columns
 # ranks can part ways and hang, with or without commla. The residual checks don't need them.
 # https://github.com/Reference-ScaLAPACK/scalapack/pull/122
 NO_REFINEMENT = ["F"]
+MAX_PBLAS_CASES = 20  # that a tester takes
 REAL_PBLAS = ["gemm", "symm", "syrk", "syr2k", "trmm", "trsm", "geadd", "tradd"]
 COMPLEX_PBLAS = ["gemm", "symm", "hemm", "syrk", "herk", "syr2k", "her2k", *REAL_PBLAS[4:]]
 
@@ -51,7 +52,7 @@ def inverse():
 
 
 def pblas(prefix):
-    """Every side, uplo, transa and diag, each with its own sizes, blocks, sources and offsets."""
+    """Mixes of side, uplo, transa and diag, each with its own sizes, blocks, sources, offsets."""
     draw = random.Random(prefix).randint
     cases = []
     for i, (diag, side, trans, uplo) in enumerate(itertools.product("NU", "LR", "NTC", "UL")):
@@ -62,6 +63,7 @@ def pblas(prefix):
             blocks = [draw(1, 17) for _ in range(4)]  # the first block's size, then the others'
             case += [75, 75, *blocks, draw(0, 1), draw(0, 1), draw(1, 15), draw(1, 15)]
         cases.append(case)
+    cases = random.Random(prefix).sample(cases, MAX_PBLAS_CASES)
     scalars = (["1.5"], ["-0.5"]) if prefix in "sd" else (["(1.5,-2.0)"], ["(-0.5,1.0)"])
     # Go on after a failure; skip error exits; verbosity, padding, threshold, logical block, grids.
     settings = ["F"], ["F"], [0], [7], [16.0], [32], [1], [2], [2]
