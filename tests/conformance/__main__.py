@@ -16,12 +16,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from tests.conformance import inputs
-from tests.launch import ROOT, run
+from tests.launch import ROOT, TIME_LIMIT, run
 
 PACKAGES = "scalapack-mpi-test scalapack-test-common libscalapack-openmpi-dev openmpi-bin gfortran"
 TESTERS = next(Path("/usr/lib").glob("*/scalapack/openmpi-tests"), None)
 STOCK_INPUTS = Path("/usr/share/scalapack")
-TIME_LIMIT = 400  # seconds for one launch
 COMMLA = [sys.executable, "-m", "commla"]
 ENVIRONMENT = {
     "COMMLA_MIN_SIZE": "0",
