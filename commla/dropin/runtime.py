@@ -15,7 +15,7 @@ from commla.scalapack.arguments import IllegalArgument
 from commla.scalapack.invocation import Invocation
 from commla.scalapack.signatures import LOCAL, ROUTINES, Routine
 
-DEFAULT_MIN_SIZE = 1024
+DEFAULT_MIN_SIZE = 1536
 THINNEST = 8  # no dimension of a call that is served is below the minimum size over this
 NO_GAIN = (*LOCAL, "lange")  # one pass over local memory
 FACTORING = ("posv", "gesv")  # their work hardly depends on nrhs
