@@ -4,6 +4,7 @@ import numpy as np
 
 from commla.scalapack import blacs_gridinfo
 
+from . import device
 from .support import WORLD
 
 GUARD = -77
@@ -23,17 +24,18 @@ class Stored:
         self.rows, self.cols = map(_held, *sides)
         self.array = np.full((len(self.rows) + 3, len(self.cols)), GUARD, a.dtype, order="F")
         self.array[: len(self.rows)] = whole[np.ix_(self.rows, self.cols)]
+        self.array = device.put(self.array)
         blocks = (*first, *block) if first else block
         self.desc = [2 if first else 1, ictxt, *self.shape, *blocks, *source, len(self.array)]
 
     def __iter__(self):
-        array = self.array.ravel("F") if self.flat else self.array
+        array = self.array.T.reshape(-1) if self.flat else self.array
         return iter((array, self.offset[0] + 1, self.offset[1] + 1, self.desc))
 
     def gather(self):
         """The submatrix, once it is clear that nothing around it has changed."""
         whole = np.zeros(self.shape, self.array.dtype)
-        for rows, cols, array in WORLD.allgather((self.rows, self.cols, self.array)):
+        for rows, cols, array in WORLD.allgather((self.rows, self.cols, device.get(self.array))):
             assert (array[len(rows) :] == GUARD).all()
             whole[np.ix_(rows, cols)] = array[: len(rows)]
         inside = whole[self.inside].copy()

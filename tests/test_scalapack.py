@@ -8,6 +8,7 @@ import pytest
 import commla
 from commla import scalapack as sl
 
+from . import device
 from .scalapack_support import Stored
 from .support import (
     DTYPES,
@@ -233,7 +234,7 @@ def test_bad_arguments_raise_everywhere(store):
     with raises_everywhere(TypeError, "a must be an array of float32, got float64"):
         sl.pstran(9, 9, 1, *A, 0, *C)
     with raises_everywhere(ValueError, "c must have at least"):
-        sl.pdtran(9, 9, 1, *A, 0, np.zeros(1), *[*C][1:])
+        sl.pdtran(9, 9, 1, *A, 0, device.put(np.zeros(1)), *[*C][1:])
     with raises_everywhere(ValueError, "needs|names rank"):
         sl.blacs_gridinit("R", SIZE, 2)
     with raises_everywhere(ValueError, "mb must be at least 1"):
@@ -267,7 +268,10 @@ def test_grids_on_sub_communicators():
     assert indices == [[5, 6], [1, 2, 7, 8], [3, 4, 9, 10]][half.rank]
     assert {sl.indxg2p(i, 2, 0, 1, 3) for i in indices} == {half.rank}
     assert [sl.indxg2l(i, 2, 0, 1, 3) for i in indices] == [*range(1, rows + 1)]
-    column, desc = np.array(indices, float) * RANK % 2, sl.descinit(10, 1, 2, 2, 1, 0, context, 4)
+    column, desc = (
+        np.array(indices, float) * RANK % 2,
+        sl.descinit(10, 1, 2, 2, 1, 0, context, rows),
+    )
     assert sl.pdlange("1", 10, 1, column, 1, 1, desc) == 5 * (RANK % 2)
     sl.blacs_gridexit(context)
     half.Free()

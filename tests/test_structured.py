@@ -109,6 +109,7 @@ def test_inverses_by_recursion(kind, lower, dtype):
         assert_close(inverse, np.linalg.inv(meant))
 
 
+@pytest.mark.host
 @pytest.mark.parametrize(
     "operation",
     [

@@ -18,7 +18,7 @@ from commla.algorithms.trapezoid import (
     transfer_lower,
 )
 from commla.algorithms.triangle import mirror_lower
-from commla.algorithms.update import Work
+from commla.algorithms.update import Work, product_pieces
 from commla.comm.buffers import Budget
 from commla.comm.shards import Shards
 from commla.comm.tasks import finish, overlap
@@ -145,9 +145,8 @@ def _add_lower_product(
     def product(a: Shards, b: Shards) -> Work:
         conjugates = a.conj != sums.conj, b.conj != sums.conj
         for _, rows, cols, c in lower_views(sums, 0, side):
-            yield partial(
-                C.backend.gemm, a.local[rows], b.local[:, cols], c, factor, 1, *conjugates
-            )
+            operands = a.local[rows], b.local[:, cols], c
+            yield from product_pieces(C.backend, *operands, factor, 1, *conjugates)
 
     rounds = plan.rounds()
     held = finish(panels(next(rounds)))

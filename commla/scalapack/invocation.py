@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from commla.backend import backend_for, backend_of
+from commla.backend import backend_of
 from commla.checks import Call
 from commla.comm.mpi import MPI
 from commla.comm.shards import Shards
@@ -87,8 +87,9 @@ class Invocation:
         """Returns the operands as stored, and gives the translation their `trans` views."""
         if len(devices) > 1:
             raise ValueError(f"the arrays must be on one device, got {sorted(devices)}")
-        backend, dtype = backend_for(min(devices, default="cpu")), self.routine.dtype
-        stored = {x: Shards(call.context, backend, layouts[x], dtype, {}) for x in layouts}
+        context, backend = call.place_on(min(devices, default="cpu"))
+        dtype = self.routine.dtype
+        stored = {x: Shards(context, backend, layouts[x], dtype, {}) for x in layouts}
         for x, (place, view) in self.parts.items():
             shape = layouts[x].cell_shape(place.cell)
             stored[x].cells[place.cell] = backend.allocate(shape, dtype) if view is None else view

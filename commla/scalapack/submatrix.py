@@ -44,16 +44,14 @@ class Submatrix(NamedTuple):
         rows, cols = self.local_slices
         if rows.start == rows.stop or cols.start == cols.stop:
             return None
-        xp, lld, size = backend_of(array).xp, self.descriptor.lld, dtype.itemsize
+        xp, lld = backend_of(array).xp, self.descriptor.lld
         if not isinstance(array, xp.ndarray) or array.dtype != dtype:
             given = getattr(array, "dtype", type(array).__name__)
             raise TypeError(f"{name} must be an array of {dtype}, got {given}")
         if array.ndim == 1 and array.flags.c_contiguous:
-            if array.size < (needed := lld * (cols.stop - 1) + rows.stop):
+            if array.size < (needed := lld * cols.stop):
                 raise ValueError(f"{name} must have at least {needed} entries, got {array.size}")
-            array = xp.lib.stride_tricks.as_strided(
-                array, (rows.stop, cols.stop), (size, lld * size)
-            )
+            array = array[:needed].reshape(cols.stop, lld).T
         if array.ndim != 2 or array.shape[0] < rows.stop or array.shape[1] < cols.stop:
             raise ValueError(
                 f"{name} must be flat and contiguous, or have at least {rows.stop} rows and "
