@@ -29,6 +29,13 @@ from commla.linalg.parts import (
 )
 from commla.linalg.products import matmul, redistribute, transform
 from commla.linalg.solves import cho_solve, lu_solve, solve_triangular
+from commla.linalg.structured import (
+    matmul_symmetric,
+    matmul_triangular,
+    rank_2k_update,
+    rank_k_update,
+    transform_triangle,
+)
 from commla.linalg.systems import inv, solve
 from commla.linalg.truncated_svd import svds
 from commla.matrix import DistMatrix
@@ -65,6 +72,8 @@ __all__ = [
     "lu_factor",
     "lu_solve",
     "matmul",
+    "matmul_symmetric",
+    "matmul_triangular",
     "mirror",
     "norm",
     "options",
@@ -74,6 +83,8 @@ __all__ = [
     "profile",
     "qr",
     "random",
+    "rank_2k_update",
+    "rank_k_update",
     "redistribute",
     "save",
     "scatter",
@@ -85,6 +96,7 @@ __all__ = [
     "trace_of_product",
     "traffic",
     "transform",
+    "transform_triangle",
     "tril",
     "triu",
     "zeros",

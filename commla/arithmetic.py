@@ -9,9 +9,14 @@ from numpy.typing import NDArray
 from commla.algorithms import elementwise
 from commla.algorithms.gather import gather
 from commla.algorithms.matmul import matmul
+from commla.algorithms.symmetric import gram
 from commla.checks import Call, shards_of, supported_dtype
 from commla.comm.shards import Shards
 from commla.layout.constructors import default_layout
+
+# Mirroring an entry takes as long as this many of its multiply-adds, unless the result is small.
+MIRROR_DEPTH = 1024
+MIN_GRAM_SIDE = 128
 
 
 def product(
@@ -37,10 +42,23 @@ def product(
             A, B = (call.apart(A, C),) * 2 if A is B else (call.apart(A, C), call.apart(B, C))
         elif beta != 0:
             raise ValueError("beta scales out, but no out was given")
-    C = matmul(A, B, C, alpha, beta, grid=sides, reserved=call.reserved_bytes)
+    plain = sides is None and beta == 0 and not isinstance(alpha, complex)
+    n, k = A.shape
+    if plain and n >= MIN_GRAM_SIDE and k >= min(MIRROR_DEPTH, 2 * n) and _are_mirrored(A, B):
+        C = gram(A, C, alpha, conjugate=A.conj != B.conj, reserved=call.reserved_bytes)
+    else:
+        C = matmul(A, B, C, alpha, beta, grid=sides, reserved=call.reserved_bytes)
     if out is not None or (shards_of(a) and shards_of(b)):
         return C
     return as_given(C, b if shards_of(a) else a)
+
+
+def _are_mirrored(A: Shards, B: Shards) -> bool:
+    """Whether B is A's transpose or adjoint, in the same memory on every rank."""
+    mirrored = B.T if A.conj == B.conj else B.H
+    if A.signature != mirrored.signature:
+        return False
+    return bool(A.context.combine(np.array([A.coincides(mirrored)], np.int64), "min"))
 
 
 def as_given(result: Shards, shared: Any) -> NDArray[Any]:

@@ -147,3 +147,26 @@ def test_matmul_refuses():
     for grid in [(SIZE, 1, 2), (0, 1, 1)]:
         with raises_everywhere(ValueError, "grid"):
             commla.matmul(A, B, grid=grid)
+
+
+@pytest.mark.ranks(1, 2, 6)
+@pytest.mark.parametrize(("dtype", "op"), [("f8", "T"), ("c8", "H"), ("c16", "T")])
+def test_a_matrix_times_its_own_transpose_takes_about_half_the_flops(dtype, op, monkeypatch):
+    a = dense((1030, 500), dtype)
+    A, flops = spread(a), []
+    backend = type(A.shards.backend)
+    gemm = backend.gemm
+
+    def counted(self, a, b, *rest):
+        flops.append(a.size * b.shape[1])
+        gemm(self, a, b, *rest)
+
+    monkeypatch.setattr(backend, "gemm", counted)
+    product = OPS[op](A) @ A
+    assert A.comm.allreduce(sum(flops)) < 0.7 * 500 * 500 * 1030
+    assert_close(product, OPS[op](a) @ a, ulps=1000)
+    out = spread(np.full((500, 500), np.nan, dtype), "irregular")
+    assert_close(
+        commla.matmul(A.T, OPS[op](A.T), out=out, alpha=2), 2 * a.T @ OPS[op](a.T), ulps=1000
+    )
+    assert_close(OPS[op](A) @ (A + 1), OPS[op](a) @ (a + 1), ulps=1000)

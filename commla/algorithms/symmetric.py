@@ -19,6 +19,7 @@ from commla.algorithms.trapezoid import (
 )
 from commla.algorithms.triangle import mirror_lower
 from commla.algorithms.update import Work, product_pieces
+from commla.backend import HOST
 from commla.comm.buffers import Budget
 from commla.comm.shards import Shards
 from commla.comm.tasks import finish, overlap
@@ -29,12 +30,15 @@ from commla.plan.symmetric import plan_update
 from commla.plan.volume import held_entries
 
 
-def gram(A: Shards, *, conjugate: bool, reserved: int = 0) -> Shards:
-    """All of A A^H, or of A A^T, for half the flops of a general product."""
-    layout = default_layout((A.shape[0], A.shape[0]), A.context.size)
-    with allocating(A.context, layout):
-        C = A.new(layout, zeroed=True)
-    rank_k_update(A, C, lower=True, conjugate=conjugate, alpha=1, beta=1, reserved=reserved)
+def gram(
+    A: Shards, C: Shards | None = None, alpha: complex = 1, *, conjugate: bool, reserved: int = 0
+) -> Shards:
+    """C = all of alpha A A^H, or of alpha A A^T, for half the flops of a general product."""
+    if C is None:
+        layout = default_layout((A.shape[0], A.shape[0]), A.context.size)
+        with allocating(A.context, layout):
+            C = A.new(layout)
+    rank_k_update(A, C, lower=True, conjugate=conjugate, alpha=alpha, beta=0, reserved=reserved)
     mirror_lower(C, conjugate)
     return C
 
@@ -144,6 +148,11 @@ def _add_lower_product(
 
     def product(a: Shards, b: Shards) -> Work:
         conjugates = a.conj != sums.conj, b.conj != sums.conj
+        if B is None and C.backend is HOST and sums.cells and _is_on_diagonal(sums):
+            yield partial(
+                HOST.add_gram, a.local, sums.local, factor, hermitian=conjugate, conj=conjugates[0]
+            )
+            return
         for _, rows, cols, c in lower_views(sums, 0, side):
             operands = a.local[rows], b.local[:, cols], c
             yield from product_pieces(C.backend, *operands, factor, 1, *conjugates)
@@ -154,3 +163,9 @@ def _add_lower_product(
         held = overlap(panels(following), product(*held))
     if sums is not C:
         transfer_lower(Move(sums, C, 1, 1), 0, reserved + plan.workspace_bytes)
+
+
+def _is_on_diagonal(M: Shards) -> bool:
+    """Whether this rank's cell has the same rows as columns, and so is symmetric itself."""
+    ((i, j),) = M.cells
+    return i == j and M.layout.rows == M.layout.cols

@@ -12,7 +12,6 @@ from commla.backend import regions
 from commla.backend.base import Backend, Copy, DType
 from commla.backend.blas import (
     INTEGER,
-    gram_operands,
     integer,
     is_column_major,
     matrix,
@@ -126,14 +125,26 @@ class HostBackend(Backend):
             )  # fmt: skip
 
     def subtract_gram(self, a: Array, a_adjoint: Array, c: Array) -> None:
-        n, k = a.shape
+        if is_column_major(c):  # the one of the two that BLAS takes as it lies
+            self.add_gram(a_adjoint.T, c, -1, hermitian=True, conj=True)
+        else:
+            self.add_gram(a, c, -1, hermitian=True, conj=False)
+
+    def add_gram(self, a: Array, c: Array, alpha: complex, *, hermitian: bool, conj: bool) -> None:
+        """c += alpha a a^H, or alpha a a^T, in the lower triangle alone, with a conjugated."""
+        (n, k), uplo = a.shape, b"L"
         if n == 0 or k == 0:
             return
-        lower, x, c = gram_operands(a, a_adjoint, c)
-        real = c.real.dtype
-        routine("syrk" if real == c.dtype else "herk", c.dtype)(
-            b"L" if lower else b"U", b"C", integer(n), integer(k),
-            scalar(-1, real), *matrix(x), scalar(1, real), *matrix(c),
+        if not is_column_major(c):  # (a a^H)^T is the same product of a's conjugate
+            uplo, c, conj = b"U", c.T, conj != hermitian
+        is_herk = hermitian and c.dtype.kind == "c"
+        op, x = operand(a, conj)
+        if c.dtype.kind == "c" and op == (b"T" if hermitian else b"C"):  # BLAS has no such form
+            op, x = b"N", np.asfortranarray(a.conj() if conj else a)
+        kind = c.real.dtype if is_herk else c.dtype
+        routine("herk" if is_herk else "syrk", c.dtype)(
+            uplo, op, integer(n), integer(k), scalar(alpha.real if is_herk else alpha, kind),
+            *matrix(x), scalar(1, kind), *matrix(c),
         )  # fmt: skip
 
     def solve_triangular(

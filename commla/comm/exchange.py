@@ -46,9 +46,13 @@ async def exchange(
     in_cache = cargo.backend is HOST and not background
     window = CACHED_BYTES if in_cache else transport.slots * transport.chunk_bytes
 
+    is_counted = traffic.is_counted()
+
     def has_room(flights: deque[Flight], others: int = 0) -> bool:
-        return len(flights) + others < transport.slots and (
-            sum(flight.message.nbytes for flight in flights) < window
+        count = len(flights)
+        return count + others < transport.slots and (
+            count * transport.chunk_bytes < window
+            or sum([f.message.nbytes for f in flights]) < window
         )
 
     def copy_locally(message: Message) -> Iterator[list[MPI.Request]]:
@@ -75,5 +79,5 @@ async def exchange(
             while queue and not any(queue[0].requests):
                 message, steps, _ = queue.popleft()
                 next(steps, None)
-                for peer in message.peers:
+                for peer in message.peers if is_counted else ():
                     traffic.record(message.nbytes, off_node=peer not in context.neighbours)

@@ -38,7 +38,7 @@ def run(
 class _VectorCargo(Cargo):
     def __init__(self, backend: Backend, x: Array, work: Array, combine: Any) -> None:
         self.backend, self.work, self.combine = backend, work, combine
-        self.vectors = {Role.INPUT: x, Role.SUM: work, Role.COPY: work}
+        self.vectors = [x if role is Role.INPUT else work for role in Role]
 
     def source_bytes(self, message: Message) -> Array | None:
         box, *others = message.boxes
@@ -59,7 +59,7 @@ class _VectorCargo(Cargo):
                 self.combine(self._held(box), values, out=self.work[box.rows.target])
 
     def _held(self, box: Box) -> Array:
-        return self.vectors[Role(box.leg)][box.rows.source]
+        return self.vectors[box.leg][box.rows.source]
 
     def _contents(self, message: Message, buffer: Array) -> Iterator[tuple[Box, Array]]:
         for box in message.boxes:
