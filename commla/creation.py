@@ -21,7 +21,7 @@ from commla.matrix import DistMatrix
 T = TypeVar("T")
 Entries = Callable[[Indices, Indices], ArrayLike]
 
-TILE_COLUMNS = 128
+TILE_COLUMNS = 120  # not a power of two, at which the copy into columns would thrash the cache
 _GOLDEN = np.uint64(0x9E3779B97F4A7C15)
 
 

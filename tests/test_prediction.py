@@ -107,11 +107,37 @@ def test_the_lower_bound_of_a_cube_is_its_surface():
     )
 
 
+@pytest.mark.parametrize("block", [32, 64, 128, 256, 512])
 @pytest.mark.parametrize(("op", "most"), [("cholesky", 33e9), ("lu", 48e9)])
-def test_factorizations_on_1024_ranks(op, most):
-    layout = commla.block_cyclic((16_384, 16_384), 64, (32, 32))
+def test_factorizations_on_1024_ranks(op, most, block):
+    layout = commla.block_cyclic((16_384, 16_384), block, (32, 32))
     plan = commla.predict(op, layout.shape, ranks=1024, layouts=[layout] * 2)
     assert plan.lower_bound_bytes < plan.total_bytes <= most
+
+
+@pytest.mark.parametrize(
+    ("side", "per_node", "megabytes"),
+    [
+        (8, 1, (340, 270, 60, 182, 275)),
+        (4, 1, (202, 172, 26, 102, 158)),
+        (4, 4, (101, 9.6, 13, 53, 106)),
+    ],
+)
+def test_the_plans_for_small_clusters_move_few_bytes(side, per_node, megabytes):
+    def layout(*shape):
+        return commla.block_cyclic(shape, 64, (side, side))
+
+    square, long = layout(2048, 2048), layout(16_384, 544)
+    jobs = [
+        ("matmul", (2048, 2048, 2048), [square] * 3),
+        ("matmul", (544, 544, 16_384), [long.T, long, layout(544, 544)]),
+        ("matmul", (4096, 4096, 128), [layout(4096, 128), layout(128, 4096), layout(4096, 4096)]),
+        ("cholesky", square.shape, [square] * 2),
+        ("lu", square.shape, [square] * 2),
+    ]
+    for (op, shape, layouts), most in zip(jobs, megabytes, strict=True):
+        plan = commla.predict(op, shape, ranks=side**2, layouts=layouts, ranks_per_node=per_node)
+        assert plan.tier_bytes["node"] <= most * 1e6, (op, shape)
 
 
 def test_a_sample_of_the_transfers_gives_nearly_the_same_bytes(monkeypatch):

@@ -15,7 +15,9 @@ from commla.scalapack.arguments import IllegalArgument
 from commla.scalapack.invocation import Invocation
 from commla.scalapack.signatures import LOCAL, ROUTINES, Routine
 
+# From where commla is the faster, on two ranks in blocks of 64.
 DEFAULT_MIN_SIZE = 1536
+MIN_SIZES = {"getrf": 768, "gesv": 768, "trsm": 768, "gemr2d": 1024, "potrf": 6144, "posv": 6144}
 THINNEST = 8  # no dimension of a call that is served is below the minimum size over this
 NO_GAIN = (*LOCAL, "lange")  # one pass over local memory
 FACTORING = ("posv", "gesv")  # their work hardly depends on nrhs
@@ -25,10 +27,10 @@ _FORWARD = object()
 
 def install(ffi: Any, lib: Any, mpich_alias: str) -> None:
     """Give each of the library's functions its body."""
-    program, min_size = Program(ffi, lib, mpich_alias), _min_size()
+    program = Program(ffi, lib, mpich_alias)
     log = Log() if os.getenv("COMMLA_LOG", "0") not in ("", "0") else None
     for routine in ROUTINES.values():
-        entry = _entry(program, routine, _size_test(routine, min_size), log)
+        entry = _entry(program, routine, _size_test(routine, _min_size(routine)), log)
         ffi.def_extern(f"{routine.name}_", onerror=partial(_abort, routine.name))(entry)
     if log and program.rank() == 0:
 
@@ -42,8 +44,8 @@ def install(ffi: Any, lib: Any, mpich_alias: str) -> None:
             lib.atexit(lib.print_log)
 
 
-def _min_size() -> int:
-    text = os.getenv("COMMLA_MIN_SIZE") or str(DEFAULT_MIN_SIZE)
+def _min_size(routine: Routine) -> int:
+    text = os.getenv("COMMLA_MIN_SIZE") or str(MIN_SIZES.get(routine.stem, DEFAULT_MIN_SIZE))
     if not text.isdecimal():
         raise ValueError(f"COMMLA_MIN_SIZE must be an integer of at least 0, got {text!r}")
     return int(text)

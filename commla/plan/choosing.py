@@ -21,8 +21,8 @@ Plan = TypeVar("Plan", bound=Costed)
 
 
 def score(seconds: Any, nbytes: Any) -> Any:
-    """Among near ties, two percent of the bytes are worth one of the time."""
-    return seconds * (nbytes + 1.0) ** 0.5
+    """Among near ties, a percent of the bytes is worth one of the time."""
+    return seconds * (nbytes + 1.0)
 
 
 def best_plan(plans: Sequence[Plan], machine: Machine) -> Plan:

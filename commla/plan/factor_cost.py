@@ -12,7 +12,7 @@ STEP_SECONDS = 200e-6  # Python's time for one panel
 CALL_SECONDS = 10e-6  # and for one kernel
 PIVOT_PLANNING_SECONDS = 0.6e-3  # a panel's transfers are planned anew if rows are distributed
 FAN_IN = 4  # ranks whose winners meet in one game of a tournament
-PANEL_SLOWDOWN = 1.6  # a panel's flops against GEMM's
+PANEL_SLOWDOWN = 2.2  # a panel's flops against GEMM's
 
 
 class Candidates(NamedTuple):
