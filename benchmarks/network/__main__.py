@@ -31,10 +31,11 @@ def count(network: Network) -> Any:
     flags += ["--rate", network.rate] if network.rate else []
     rows = run("counted", network.ranks, str(WIRE), *flags)
     seconds = "   seconds ScaLAPACK" if network.rate else ""
-    print(f"\n{network!s:26} MB: wire traffic() predicted ScaLAPACK{seconds}")
+    print(f"\n{network!s:26} MB: wire     first traffic() predicted ScaLAPACK{seconds}")
     for case in cases(network.ranks):
         ours, theirs = rows[case.name]["commla"], rows[case.name].get("ScaLAPACK", {})
-        nbytes = ours["wire"], ours["traffic"], predicted(case, network), theirs.get("wire")
+        nbytes = [ours[key] for key in ("wire", "first", "traffic")]
+        nbytes += predicted(case, network), theirs.get("wire")
         figures = [x and x / 1e6 for x in nbytes]
         figures += [ours["seconds"], theirs.get("seconds")] if network.rate else []
         print(f"{case.name:25}", *(f"{x:9.4g}" if x else " " * 9 for x in figures), flush=True)

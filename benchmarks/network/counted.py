@@ -30,7 +30,7 @@ def loopback_bytes() -> int:
 
 
 def count(library: str, prepare: Prepare, case: Case) -> dict[str, float]:
-    """The result is checked, outside the count."""
+    """Of a second call: on new connections TCP sends some data twice. Results are checked."""
     figures: dict[str, float] = {}
 
     def counting(operation: Operation, parts: list[Part]) -> Callable[[], Any]:
@@ -47,7 +47,10 @@ def count(library: str, prepare: Prepare, case: Case) -> dict[str, float]:
 
         return counted_call
 
-    Trial(library, counting, Workspace(case, case.layouts[0])).run()
+    trial = Trial(library, counting, Workspace(case, case.layouts[0]))
+    trial.run()
+    figures["first"] = figures["wire"]
+    trial.run()
     return figures
 
 

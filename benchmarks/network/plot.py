@@ -27,5 +27,5 @@ def plot(counted: dict[Network, Any], path: Path) -> None:
         axes.minorticks_off()
         axes.grid(alpha=0.3)
     panels[0].set_ylabel("MB on the wire")
-    panels[0].legend(fontsize="small")
+    panels[2].legend(fontsize="small", loc="upper left")
     figure.savefig(path, dpi=100)
