@@ -40,12 +40,10 @@ class Case:
     """ScaLAPACK's choices; the first is the one to use without ScaLAPACK."""
     target: Cyclic | None = None
     """The result's layout, where it differs from the inputs'."""
-    tuned: bool = False
-    """commla gets its own fastest layout too, and not ScaLAPACK's."""
 
     @property
     def name(self) -> str:
-        return f"{self.operation}-{'x'.join(map(str, self.size))}" + "-tuned" * self.tuned
+        return f"{self.operation}-{'x'.join(map(str, self.size))}"
 
     @property
     def flops(self) -> float:
@@ -81,10 +79,8 @@ def all_cases(ranks: int, quick: bool) -> list[Case]:
         Case("matmul", size(8192, 8192, 256), sweep),
         Case("cholesky", size(1024), sweep),
         Case("cholesky", size(8192), sweep),
-        Case("cholesky", size(8192), sweep, tuned=True),
         Case("lu", size(1024), sweep),
         Case("lu", size(4096), sweep),
-        Case("lu", size(4096), sweep, tuned=True),
         Case("lu", size(8192), sweep),
         Case("solve_triangular", size(4096, 1), sweep),
         Case("solve_triangular", size(4096, 4096), sweep),

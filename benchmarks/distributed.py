@@ -19,25 +19,22 @@ HOPELESS = 1.4
 """The sweep drops a grid whose best time so far is this many times the best grid's."""
 
 
-def best_layout(case: Case, library: str, prepare: Prepare) -> Cyclic:
+def best_layout(case: Case, prepare: Prepare) -> Cyclic:
     if len(case.layouts) == 1:
         return case.layouts[0]
     times: dict[Cyclic, float] = {}
     for layout in case.layouts:
         on_this_grid = [seconds for tried, seconds in times.items() if tried.grid == layout.grid]
         if not on_this_grid or min(on_this_grid) <= HOPELESS * min(times.values()):
-            times[layout] = sample(Trial(library, prepare, Workspace(case, layout)).run)
+            times[layout] = sample(Trial("ScaLAPACK", prepare, Workspace(case, layout)).run)
     return min(times, key=times.__getitem__)
 
 
 def measure(case: Case, rival: Prepare | None, limit: Limit, repeats: int) -> Row:
-    layout = best_layout(case, "ScaLAPACK", rival) if rival else case.layouts[0]
+    layout = best_layout(case, rival) if rival else case.layouts[0]
     space = Workspace(case, layout)
-    theirs = Trial("ScaLAPACK", rival, space) if rival else None
-    if case.tuned:
-        layout = best_layout(case, "commla", commla.prepare)
-        space = Workspace(case, layout)
     ours = Trial("commla", commla.prepare, space)
+    theirs = Trial("ScaLAPACK", rival, space) if rival else None
     first_call = ours.run()
 
     # Taking turns exposes all three to the same noise.

@@ -17,7 +17,7 @@ HEADER = (
 
 LEGEND = """\
 float64; the best times of {repeats} repeats. matmul_t is A.T @ B; a solve's size is n x columns.
-layout: grid/block, where commla starts and ends; ScaLAPACK's fastest, unless the case is tuned.
+layout: grid/block, where commla starts and ends; ScaLAPACK's fastest, where it has a choice.
 limit: the flops at the rate of a local GEMM on all ranks at once, or a plain local copy.
 speed vs: the other's time over commla's. The last three columns are commla's."""
 

@@ -29,8 +29,6 @@ class Target(NamedTuple):
 TARGETS = (
     Target("matmul-4096x4096x4096", "limit", 0.9),
     Target("cholesky-8192", "ScaLAPACK", 1.1),
-    Target("cholesky-8192-tuned", "ScaLAPACK", 1.1),
     Target("lu-4096", "ScaLAPACK", 1.5),
-    Target("lu-4096-tuned", "ScaLAPACK", 1.5),
     Target("redistribute-8192", "ScaLAPACK", 3.0),
 )

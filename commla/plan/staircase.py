@@ -24,14 +24,15 @@ def lower_patches(layout: Layout, cell: Cell, block: int) -> list[Patch]:
 
     def cover(start: int, stop: int, bottom: int) -> Iterator[Patch]:
         """Block columns `start:stop`, down to the local row `bottom`."""
-        middle = (start + stop + 1) // 2
+        middle = start + max(1, (stop - start) // 2)
         left = slice(start * block, min(middle * block, len(cols)))
-        if middle == stop:
+        if middle == start + 1:
             yield Patch(slice(tops[start], below[start]), left, diagonal=True)
             yield Patch(slice(below[start], bottom), left, diagonal=False)
         else:
             yield Patch(slice(tops[middle], bottom), left, diagonal=False)
             yield from cover(start, middle, tops[middle])
+        if middle < stop:
             yield from cover(middle, stop, bottom)
 
     patches = cover(0, len(firsts), len(rows)) if len(firsts) else ()
