@@ -17,7 +17,8 @@ pytest.importorskip("cffi")
 
 CALLER = """
     void pdlaset_();
-    int main(void) { int n = 1; pdlaset_("A", &n, &n, 0, 0, 0, 0, 0, 0); return 0; }
+    int puts(const char *);
+    int main(void) { int n = 1; puts("so far"); pdlaset_("A", &n, &n, 0, 0, 0, 0, 0, 0); }
 """
 
 
@@ -52,11 +53,11 @@ def caller(cache, tmp_path_factory):
 
 
 def test_exec_passes_on_the_arguments_and_the_exit_status(cache):
-    script = 'echo "$LD_PRELOAD" "$0"; exit 7'
-    done = commla("exec", shutil.which("sh"), "-c", script, "--help", XDG_CACHE_HOME=cache[0])
+    script = 'echo "$LD_PRELOAD" "$0" "$@"; exit 7'
+    done = commla("exec", shutil.which("sh"), "-c", script, "--", "--help", XDG_CACHE_HOME=cache[0])
     assert done.returncode == 7
     assert done.stdout.startswith(cache[0])
-    assert done.stdout.endswith("libcommla_scalapack.so --help\n")
+    assert done.stdout.endswith("libcommla_scalapack.so -- --help\n")
 
 
 @pytest.mark.parametrize(
@@ -71,6 +72,7 @@ def test_a_call_that_cannot_be_made_ends_the_program(caller, env, cause):
     done = job(caller, **env)
     assert done.returncode != 0
     assert cause in done.stderr
+    assert done.stdout == "so far\n"  # the program's buffered output is not lost
 
 
 def test_a_start_without_cffi_ends_the_program(caller, tmp_path):

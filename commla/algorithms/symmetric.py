@@ -26,7 +26,7 @@ from commla.comm.tasks import finish, overlap
 from commla.comm.transfer import Move, fetch
 from commla.layout.constructors import default_layout
 from commla.layout.layout import Layout
-from commla.plan.symmetric import plan_update
+from commla.plan.symmetric import UpdatePlan, plan_update
 from commla.plan.volume import held_entries
 
 
@@ -117,20 +117,31 @@ def _update(
 ) -> None:
     """C = beta C + the sum of alpha A B^H, which is Hermitian. B is None where it is A."""
     C = C if lower else _adjoint(C, conjugate)
-    scale_lower(C, beta)
     terms = [(alpha, A, B) for alpha, A, B in terms if 0 not in (alpha, *A.shape)]
-    for alpha, A, B in terms:
-        _add_lower_product(alpha, A, B, C, conjugate, reserved)
+    # Plan first, so that a call refused for memory has changed nothing.
+    dtypes = [np.result_type(A.dtype, (B or A).dtype, C.dtype) for _, A, B in terms]
+    plans = [
+        plan_within_limit(C.context, partial(plan_update, A.layout, C.layout, dtype), reserved)
+        for (_, A, _), dtype in zip(terms, dtypes, strict=True)
+    ]
+    scale_lower(C, beta)
+    for term, plan, dtype in zip(terms, plans, dtypes, strict=True):
+        _add_lower_product(*term, C, conjugate, plan, dtype, reserved)
     if conjugate and (terms or beta != 1):  # as in BLAS
         make_diagonal_real(C)
 
 
 def _add_lower_product(
-    alpha: complex, A: Shards, B: Shards | None, C: Shards, conjugate: bool, reserved: int
+    alpha: complex,
+    A: Shards,
+    B: Shards | None,
+    C: Shards,
+    conjugate: bool,
+    plan: UpdatePlan,
+    dtype: np.dtype,
+    reserved: int,
 ) -> None:
     """Each round multiplies panels of A and B^H while the next round's are on their way."""
-    dtype = np.result_type(A.dtype, (B or A).dtype, C.dtype)
-    plan = plan_within_limit(C.context, partial(plan_update, A.layout, C.layout, dtype), reserved)
     sums = C
     if plan.sums != C.layout or dtype != C.dtype:
         with allocating(C.context, plan.sums):

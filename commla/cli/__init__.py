@@ -1,6 +1,7 @@
 """The `commla` command. Each subcommand is a module with `add_arguments` and `run`."""
 
 import argparse
+import sys
 
 import commla
 from commla.cli import execute, info, link_flags, plan
@@ -16,5 +17,8 @@ def main() -> None:
         command = commands.add_parser(name, help=module.__doc__, description=module.__doc__)
         command.set_defaults(run=module.run)
         module.add_arguments(command)
-    arguments = parser.parse_args()
+    words = sys.argv[1:]
+    own = 2 if words[:1] == ["exec"] else len(words)  # what follows a program's name is its own
+    arguments = parser.parse_args(words[:own])
+    arguments.arguments = words[own:]
     arguments.run(arguments)

@@ -2,7 +2,6 @@
 
 import argparse
 import os
-import re
 import signal
 import sys
 
@@ -16,12 +15,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     library = str(built_library())
-    if re.search("[ :]", library):  # the loader would skip it, and the program would run as before
-        sys.exit(f"commla: LD_PRELOAD cannot name {library}: set XDG_CACHE_HOME to a plainer path")
     os.environ["LD_PRELOAD"] = f"{library} {os.getenv('LD_PRELOAD', '')}".strip()
     for number in signal.SIGPIPE, signal.SIGXFSZ:  # Python ignores these, and exec would keep that
         signal.signal(number, signal.SIG_DFL)
     try:
         os.execvp(arguments.program, [arguments.program, *arguments.arguments])
     except OSError as error:
-        sys.exit(f"commla: cannot run {arguments.program}: {error.strerror}")
+        print(f"commla: cannot run {arguments.program}: {error.strerror}", file=sys.stderr)
+        sys.exit(127 if isinstance(error, FileNotFoundError) else 126)  # as a shell would

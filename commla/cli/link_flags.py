@@ -1,6 +1,7 @@
 """Print the flags that link commla's ScaLAPACK routines. They go before ScaLAPACK's own."""
 
 import argparse
+import re
 import sys
 from pathlib import Path
 
@@ -19,6 +20,9 @@ def run(_: argparse.Namespace) -> None:
 
 def built_library() -> Path:
     try:
-        return library()
+        path = library()
     except BuildError as error:
         sys.exit(f"commla: {error}")
+    if re.search(r"[\s:,]", str(path)):  # these separate paths in LD_PRELOAD and in linker flags
+        sys.exit(f"commla: a loader cannot be given {path}: set XDG_CACHE_HOME to a plainer path")
+    return path

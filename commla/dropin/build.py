@@ -23,7 +23,7 @@ from commla.scalapack.signatures import ROUTINES
 NAME = "commla_scalapack"
 
 START_UP = """
-import os, sys, traceback
+import ctypes, os, signal, sys, traceback
 try:
     from {name} import ffi, lib
     environment = ffi.new("fenv_t *")
@@ -33,10 +33,12 @@ try:
     from commla.dropin.runtime import install
     install(ffi, lib, {alias!r})
     lib.fesetenv(environment)
+    if not sys.orig_argv and signal.getsignal(signal.SIGINT) is signal.default_int_handler:
+        ctypes.CDLL(None).signal(signal.SIGINT, None)  # importing signal took it from the program
 except BaseException:
     print("commla: the drop-in could not start", traceback.format_exc(), sep="\\n", file=sys.stderr)
     sys.stderr.flush()
-    os._exit(1)
+    os._exit(1) if sys.orig_argv else ctypes.CDLL(None).exit(1)  # which flushes its files
 """
 
 
@@ -51,13 +53,13 @@ def library() -> Path:
     source, python = _source(alias), _python_library()
     key = hashlib.blake2b(f"{source} {python} {sys.version}".encode(), digest_size=8).hexdigest()
     path = cache / key / f"lib{NAME}.so"
-    if not path.exists():
+    if not (path.exists() and alias.exists()):
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
             with (path.parent / "lock").open("w") as lock:
                 with contextlib.suppress(OSError):  # without locks, every rank compiles
                     fcntl.flock(lock, fcntl.LOCK_EX)
-                if not path.exists():
+                if not (path.exists() and alias.exists()):
                     _compile("", [f"-Wl,-soname,{MPICH_LIBRARY}"], alias)
                     _compile(source, _python_flags(python), path)
         except OSError as error:

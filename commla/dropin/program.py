@@ -1,7 +1,12 @@
 """The running program, as the drop-in sees it: its ScaLAPACK, its grids and its arguments."""
 
+import ctypes
+import os
+import re
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from functools import cache
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -20,6 +25,8 @@ class Program:
     def __init__(self, ffi: Any, lib: Any, mpich_alias: str) -> None:
         self.ffi, self.lib, self._mpich_alias = ffi, lib, mpich_alias
         self._blacs = cache(self._find_blacs)
+        if not lib.dlsym(lib.RTLD_DEFAULT, b"blacs_gridinfo_"):
+            _expose_private_scalapack()
 
     def original(self, routine: Routine) -> Callable[..., Any]:
         """The routine in the program's ScaLAPACK. Fortran also takes each string's length."""
@@ -77,3 +84,13 @@ class Program:
 
         address = self.lib.dlsym(scope, symbol.encode())
         return self.ffi.cast(declaration, address) if address else missing
+
+
+def _expose_private_scalapack() -> None:
+    """A plugin's or an extension module's ScaLAPACK, and its MPI, are hidden from other lookups."""
+    paths = re.findall(
+        r"(?m) (/.*/[^/]*(?:scalapack|blacs)[^/]*)$", Path("/proc/self/maps").read_text()
+    )
+    for path in dict.fromkeys(paths):
+        with suppress(OSError):  # a mapped file that is no library
+            ctypes.CDLL(path, os.RTLD_NOLOAD | os.RTLD_GLOBAL)

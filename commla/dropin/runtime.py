@@ -1,6 +1,7 @@
 """What runs inside the program: each call is served by commla, or forwarded to ScaLAPACK."""
 
 import atexit
+import ctypes
 import os
 import sys
 import traceback
@@ -115,4 +116,6 @@ def _abort(name: str, _kind: type[BaseException], error: BaseException, _trace: 
     """cffi would return to the program as though the call had succeeded."""
     text = "".join(traceback.format_exception(error))
     print(f"commla: {name} failed\n{text}", end="", file=sys.stderr, flush=True)
+    if not sys.orig_argv:  # C's exit flushes the program's files
+        ctypes.CDLL(None).exit(1)
     os._exit(1)

@@ -4,6 +4,8 @@ import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from commla.backend import Array
 from commla.checks import Call
 from commla.scalapack.blacs import ProcessGrid
@@ -40,7 +42,9 @@ class Arguments:
     def __init__(self, routine: Routine, given: dict[str, Any], grids: Grids) -> None:
         self.routine, self.given, self.grids = routine, given, grids
         self.spans_grids = "ictxt" in given
-        ictxt = operator.index(given["ictxt"]) if self.spans_grids else self._context("desca")
+        ictxt = (
+            self._integer("ictxt", given["ictxt"]) if self.spans_grids else self._context("desca")
+        )
         if (grid := grids(ictxt)) is None:
             name, entry = ("ictxt", 0) if self.spans_grids else ("desca", CONTEXT_ENTRY)
             raise OutsideGrid(*self.illegal(name, "this rank is outside the grid", entry).args)
@@ -64,7 +68,7 @@ class Arguments:
                 is_real = bool(restriction) or self.routine.dtype.kind != "c"
                 if is_real and number.imag:
                     raise TypeError(f"{name} must be real in {self.routine.name}, got {number}")
-                values[name] = number.real if is_real else number
+                values[name] = (number.real if is_real else complex(number)) + 0  # -0 is 0
         call.depends_on(**values)
         return values
 
@@ -78,7 +82,7 @@ class Arguments:
         offsets = f"i{x}", f"j{x}"
         top, left = starts = [self._at_least(name, 1) - 1 for name in offsets]
         try:
-            descriptor = read_descriptor([*map(operator.index, self.given[desc])], grid)
+            descriptor = read_descriptor([self._integer(desc, x) for x in self.given[desc]], grid)
         except IllegalEntry as error:
             raise self.illegal(desc, str(error), error.number) from None
         sizes = operand.stored_sizes(scalars)
@@ -96,10 +100,21 @@ class Arguments:
                 self._at_least(name, size)
 
     def _context(self, desc: str) -> int:
-        return operator.index(self.given[desc][CONTEXT_ENTRY - 1])
+        if self.given[desc] is None and self.spans_grids:
+            return -1
+        return self._integer(desc, self.given[desc][CONTEXT_ENTRY - 1])
+
+    def _integer(self, name: str, value: Any) -> int:
+        """A workspace query answers in a float, so whole floats count too."""
+        if isinstance(value, float | np.floating) and value.is_integer():
+            return int(value)
+        try:
+            return operator.index(value)
+        except TypeError:
+            raise TypeError(f"{self.routine.name}: {name} takes integers, got {value!r}") from None
 
     def _at_least(self, name: str, least: int) -> int:
-        if (value := operator.index(self.given[name])) < least:
+        if (value := self._integer(name, self.given[name])) < least:
             raise self.illegal(name, f"must be at least {least}, got {value}")
         return value
 

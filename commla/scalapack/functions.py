@@ -28,7 +28,11 @@ def python_function(routine: Routine) -> Callable[..., Any]:
     )
 
     def function(*arguments: Any, **keywords: Any) -> Any:
-        bound = signature.bind(*arguments, **keywords)
+        try:
+            bound = signature.bind(*arguments, **keywords)
+        except TypeError as error:
+            returned = "; info is returned, not passed" * has_info
+            raise TypeError(f"{routine.name}{signature}: {error}{returned}") from None
         bound.apply_defaults()
         try:
             invocation = Invocation(routine, bound.arguments, grid_of)

@@ -2,7 +2,9 @@
 
 
 def numroc(n: int, nb: int, iproc: int, isrcproc: int, nprocs: int) -> int:
-    """How many of `n` rows or columns a process holds."""
+    """How many of `n` rows or columns a process holds; none, outside the grid."""
+    if iproc < 0:
+        return 0
     laps, rest = divmod(n, nb * nprocs)
     return laps * nb + min(nb, max(0, rest - (iproc - isrcproc) % nprocs * nb))
 

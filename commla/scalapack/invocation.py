@@ -42,8 +42,8 @@ class Invocation:
 
     def run(self) -> Any:
         for name, size in self.workspace.items():
-            if (array := self.given[name.removeprefix("l")]) is not None:
-                array[:1] = size
+            if (array := self.given[name.removeprefix("l")]) is not None and len(array):
+                array[0] = size
         if self.is_query:
             return 0
         with np.errstate(all="ignore"):

@@ -61,9 +61,9 @@ def trsm(
 ) -> None:  # fmt: skip
     """B = alpha op(A)^-1 B, or alpha B op(A)^-1, for a triangular A"""
     triangle, B = from_the_left(side, uplo, transa, diag, A, B)
-    B.scale(alpha)
     if alpha != 0:
         solve_triangular([triangle], B, reserved)
+    B.scale(alpha)  # last, so that a call refused for memory has changed nothing
 
 
 def geadd(alpha: complex, A: Shards, beta: complex, C: Shards) -> None:

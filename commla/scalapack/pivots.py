@@ -24,8 +24,8 @@ class Pivots:
             ipiv, start = np.empty(0, np.intc), 0
         self.backend, stop = backend_of(ipiv), start + len(self.rows)
         is_vector = isinstance(ipiv, self.backend.xp.ndarray) and ipiv.ndim == 1
-        if not (is_vector and ipiv.dtype.kind == "i" and ipiv.size >= stop):
-            raise ValueError(f"ipiv must be a vector of at least {stop} integers")
+        if not (is_vector and ipiv.dtype.kind == "i" and ipiv.itemsize >= 4 and ipiv.size >= stop):
+            raise ValueError(f"ipiv must be a vector of at least {stop} integers of 32 or 64 bits")
         self.entries = ipiv[start:stop]
 
     @property
