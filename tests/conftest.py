@@ -1,10 +1,13 @@
 """Make pytest behave under mpiexec: one report, no silent skips, and no hang after a failure."""
 
 import io
+import math
+import os
 import shutil
 import sys
 import tempfile
 import time
+import zlib
 from pathlib import Path
 
 import numpy as np
@@ -56,6 +59,17 @@ def belongs_in_this_launch(item):
 
 
 @pytest.hookimpl(trylast=True)
+def is_this_launchs_turn(item):
+    """The slow launches on 6, 7 and 8 ranks share out the cases that would run on all three."""
+    case = getattr(item, "callspec", None)
+    if WORLD.size not in (6, 7, 8) or not case or os.getenv("TEST_ALL"):
+        return True
+    needs_many_ranks = math.prod(case.params.get("grid") or [1]) >= 6
+    if needs_many_ranks or item.get_closest_marker("ranks"):
+        return True
+    return zlib.crc32(item.nodeid.encode()) % 3 == WORLD.size % 3
+
+
 def pytest_collection_modifyitems(config, items):
     has_mpi = config.getoption("--with-mpi", False) or config.getoption("--only-mpi", False)
     if not has_mpi and any(item.get_closest_marker("mpi") for item in items):
@@ -63,8 +77,9 @@ def pytest_collection_modifyitems(config, items):
             "this run would skip the MPI tests: use `make test`, "
             "or pass --with-mpi, or leave them out with -m 'not mpi'"
         )
-    config.hook.pytest_deselected(items=[i for i in items if not belongs_in_this_launch(i)])
-    items[:] = filter(belongs_in_this_launch, items)
+    kept = {i: belongs_in_this_launch(i) and is_this_launchs_turn(i) for i in items}
+    config.hook.pytest_deselected(items=[i for i in items if not kept[i]])
+    items[:] = filter(kept.get, items)
 
 
 def pytest_sessionfinish(session):

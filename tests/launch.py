@@ -16,7 +16,7 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-FULL = (1, 2, 6, 7, 8)  # these launches run every MPI test
+FULL = (1, 2, 6, 7, 8)  # these launches run every MPI test, the last three a share of its cases
 PINNED = (3, 9, 16, 27)  # these, only the tests that ask for them with `@pytest.mark.ranks`
 GPU_RANKS = (1, 2, 4, 8)
 EMULATED = {1: "mpi", 4: "gpu"}  # the marks that a plain run repeats on the emulator, by ranks

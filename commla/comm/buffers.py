@@ -9,6 +9,7 @@ MAX_CHUNK_BYTES = HOST.message_bytes
 MIN_CHUNK_BYTES = 4 << 10
 MAX_SLOTS = 32
 MAX_GPU_SLOTS = 8
+OBJECT_BYTES = 256 << 10  # the Python objects of a call, and the plans that it is using
 TEMPORARIES = 3  # chunks that scaling, conjugating and indexing a box may take
 
 
@@ -29,7 +30,8 @@ class Budget(NamedTuple):
         )
         most = MAX_SLOTS if backend is HOST else MAX_GPU_SLOTS
         slots = max(1, min(most, (share // chunk - TEMPORARIES) // 2))
-        return Budget(chunk, slots, share, limit - share - (2 * slots + TEMPORARIES) * chunk)
+        buffers = (2 * slots + TEMPORARIES) * chunk
+        return Budget(chunk, slots, share, limit - share - buffers - min(share, OBJECT_BYTES))
 
 
 class BufferPool:
