@@ -58,7 +58,6 @@ def belongs_in_this_launch(item):
     return True
 
 
-@pytest.hookimpl(trylast=True)
 def is_this_launchs_turn(item):
     """The slow launches on 6, 7 and 8 ranks share out the cases that would run on all three."""
     case = getattr(item, "callspec", None)
@@ -70,6 +69,7 @@ def is_this_launchs_turn(item):
     return zlib.crc32(item.nodeid.encode()) % 3 == WORLD.size % 3
 
 
+@pytest.hookimpl(trylast=True)
 def pytest_collection_modifyitems(config, items):
     has_mpi = config.getoption("--with-mpi", False) or config.getoption("--only-mpi", False)
     if not has_mpi and any(item.get_closest_marker("mpi") for item in items):
