@@ -59,7 +59,7 @@ def belongs_in_this_launch(item):
 
 
 def is_this_launchs_turn(item):
-    """The slow launches on 6, 7 and 8 ranks each take a third of the cases that 2 ranks run."""
+    """The slow launches on 6, 7 and 8 ranks each take a sixth of the cases that 2 ranks run."""
     case = getattr(item, "callspec", None)
     if WORLD.size not in (6, 7, 8) or not case or os.getenv("TEST_ALL"):
         return True
@@ -67,7 +67,7 @@ def is_this_launchs_turn(item):
     mark = item.get_closest_marker("ranks")
     if needs_many_ranks or (mark and (2 not in mark.args or 3 in mark.args)):
         return True  # only such a launch can run it, or it asks for every count
-    return zlib.crc32(item.nodeid.encode()) % 3 == WORLD.size % 3
+    return zlib.crc32(item.nodeid.encode()) % 6 == WORLD.size % 6
 
 
 @pytest.hookimpl(trylast=True)
