@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 
+from commla.algorithms.trapezoid import halves
 from commla.comm.shards import Shards
 from commla.comm.transfer import Move
 
@@ -12,8 +13,8 @@ def lower_moves(source: Shards, target: Shards, width: int) -> Iterator[Move]:
     if n <= width:
         yield Move(source[:, :n], target[:, :n])
         return
-    half = -(-n // (2 * width)) * width
-    first, second = slice(half), slice(half, None)
+    first = halves(n, width)[0]
+    second = slice(first.stop, None)  # to the last row, which in a tall matrix is beyond n
     yield Move(source[second, first], target[second, first])
     for corner in first, second:
         yield from lower_moves(source[corner, corner], target[corner, corner], width)

@@ -3,6 +3,7 @@
 import math
 
 from commla.algorithms.slabs import slab_bytes
+from commla.algorithms.trapezoid import make_diagonal_real
 from commla.comm.shards import Shards
 from commla.comm.tasks import finish
 from commla.comm.transfer import Move, transfer
@@ -42,6 +43,5 @@ def mirror_lower(A: Shards, conjugate: bool) -> None:
         upper = image[k, k].copy()
         zero_above(upper.T, -1)
         finish(transfer(Move(upper, A[k, k], beta=1), Move(image[k, beyond], A[k, beyond])))
-    if conjugate and A.dtype.kind == "c":
-        for array, i, j, _ in A.diagonal_entries():
-            array[i, j] = array[i, j].real
+    if conjugate:
+        make_diagonal_real(A)

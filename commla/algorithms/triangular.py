@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from commla.algorithms.matmul import matmul
 from commla.algorithms.planning import allocating, plan_within_limit
+from commla.algorithms.trapezoid import halves
 from commla.comm import settings
 from commla.comm.profile import phase
 from commla.comm.shards import Shards
@@ -51,8 +52,7 @@ def _solve(triangle: Triangle, B: Shards, block: int, reserved: int) -> None:
     if n <= block:
         finish(_solve_block_row(triangle, B))
         return
-    half = -(-n // (2 * block)) * block
-    first, second = (slice(half), slice(half, n))[:: 1 if lower else -1]
+    first, second = halves(n, block)[:: 1 if lower else -1]
     X1, B2 = B[first], B[second]
     _solve(Triangle(T[first, first], lower, unit), X1, block, reserved)
     matmul(T[second, first], X1, B2, -1, 1, reserved=reserved)

@@ -34,7 +34,7 @@ def by_rows(shape: tuple[int, int], ranks: int) -> Layout:
 def tsqr_layout(layout: Layout, ranks: int) -> Layout:
     """The layout itself, if it gives each rank a fair share of whole rows in one array."""
     fair = max(layout.rows.sizes) <= IMBALANCE * layout.shape[0] / ranks + layout.shape[1]
-    suits = layout.cols.count == 1 and len(np.unique(layout.ranks)) == layout.rows.count and fair
+    suits = layout.cols.count == 1 and layout.owners.is_one_each and fair
     return layout if suits else by_rows(layout.shape, ranks)
 
 
