@@ -20,6 +20,7 @@ from commla.comm.aliasing import overlaps
 from commla.comm.context import Context
 from commla.comm.gpus import connect, on_gpus, placed
 from commla.comm.mpi import Comm
+from commla.comm.promises import refusal
 from commla.comm.shards import Shards, allocate
 from commla.layout.constructors import default_layout, integers
 from commla.layout.grid import GridShape
@@ -181,12 +182,9 @@ class Call(Agreement):
         m, n = self.facts["the shape"] = integers("shape", shape, 2, least=0)
         dtype = self.facts["dtype"] = supported_dtype(dtype)
         context, backend = self.place_on(device)
-        # A GPU refuses what it cannot hold, but the host would promise it and be killed later.
-        if backend is HOST and m * n * dtype.itemsize > self.context.total_memory:
-            raise MemoryError(
-                f"a {dtype} matrix of shape {(m, n)} takes {m * n * dtype.itemsize / 1e9:,.1f} GB, "
-                f"and the ranks have {self.context.total_memory / 1e9:,.1f} GB in all"
-            )
+        needed, total = m * n * dtype.itemsize, self.context.total_memory
+        if backend is HOST and needed > total:  # before the layout's tables grow with the shape
+            raise refusal(needed, total, (m, n), "over all ranks")
         layout = default_layout((m, n), self.context.size) if layout is None else layout
         return allocate(context, backend, self.layout(layout, (m, n)), dtype, zeroed=zeroed)
 

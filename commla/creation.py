@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from commla.algorithms import gather
+from commla.algorithms.trapezoid import fill_diagonal
 from commla.backend import HOST, Array, backend_of, device_of
 from commla.backend.blas import is_column_major
 from commla.checks import Call, require_castable, supported_dtype
@@ -52,9 +53,8 @@ def eye(
     with Call("eye", comm=comm) as call:
         A = call.new_matrix((n, n if m is None else m), layout, dtype, device, zeroed=True)
         call.depends_on(k=(k := operator.index(k)))
-        for array, i, j, _ in A[max(0, -k) :, max(0, k) :].diagonal_entries():
-            array[i, j] = 1
-        return DistMatrix(A)
+    fill_diagonal(A[max(0, -k) :, max(0, k) :], 1)
+    return DistMatrix(A)
 
 
 def from_function(
@@ -79,11 +79,12 @@ def from_function(
             dtype = np.asarray(f(*corner)).dtype
         A = call.new_matrix(shape, layout, dtype, device)
 
-        def entries(i: Indices, j: Indices) -> Array:
-            values = np.asarray(f(i, j))
-            require_castable(supported_dtype(values.dtype), A.dtype)
-            return A.backend.from_host(values)
+    def entries(i: Indices, j: Indices) -> Array:
+        values = np.asarray(f(i, j))
+        require_castable(supported_dtype(values.dtype), A.dtype)
+        return A.backend.from_host(values)
 
+    with call:
         _fill(A, entries)
         return DistMatrix(A)
 
@@ -102,13 +103,14 @@ def random(
         A = call.new_matrix(shape, layout, dtype, device)
         call.depends_on(seed=(seed := operator.index(seed)))
         real_key, imaginary_key = np.random.SeedSequence(seed).generate_state(2, np.uint64)
-        bits = np.finfo(A.dtype).nmant + 1
+    bits = np.finfo(A.dtype).nmant + 1
 
-        def entries(i: Indices, j: Indices) -> Array:
-            i, j = A.backend.from_host(i), A.backend.from_host(j)
-            real = _uniform(real_key, i, j, bits)
-            return real + 1j * _uniform(imaginary_key, i, j, bits) if A.dtype.kind == "c" else real
+    def entries(i: Indices, j: Indices) -> Array:
+        i, j = A.backend.from_host(i), A.backend.from_host(j)
+        real = _uniform(real_key, i, j, bits)
+        return real + 1j * _uniform(imaginary_key, i, j, bits) if A.dtype.kind == "c" else real
 
+    with call:
         _fill(A, entries)
         return DistMatrix(A)
 

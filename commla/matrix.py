@@ -163,9 +163,9 @@ class DistMatrix:
         with Call(name, self) as call:
             A = call.matrix("the matrix", self)
             part = A.new(dtype=np.finfo(A.dtype).dtype, row_major=A.row_major)
-            for cell, array in part.cells.items():
-                array[...] = getattr(A.cells[cell], name)
-            part.scale(-1 if A.conj and name == "imag" else 1)
+        for cell, array in part.cells.items():
+            array[...] = getattr(A.cells[cell], name)
+        part.scale(-1 if A.conj and name == "imag" else 1)
         return DistMatrix(part)
 
     def to(self, device: str) -> DistMatrix:

@@ -5,7 +5,7 @@ from functools import partial
 import numpy as np
 
 from commla.algorithms.lower_blocks import lower_moves
-from commla.algorithms.update import Work, product_pieces
+from commla.algorithms.update import Work, perform, product_pieces
 from commla.algorithms.working_copy import prepare
 from commla.comm.profile import phase
 from commla.comm.progress import tracked
@@ -78,8 +78,7 @@ def _factor(A: Shards, factor: Shards, plan: FactorPlan) -> list[int]:
             continue
         # The last panel updates this one first, and the rest while this one is factored.
         A22, width = A[k.start :, k.start :], k.stop - k.start
-        for piece in update(A22[:, :width], L, LH[:, :width]):
-            piece()
+        perform(update(A22[:, :width], L, LH[:, :width]))
         rest = update(A22[width:, width:], L[width:], LH[:, width:])
         L, LH = overlap(factor_panel(step, k), rest, A.backend)
     return [start + int(info) for start, info in infos if info]

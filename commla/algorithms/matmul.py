@@ -1,12 +1,12 @@
 """COSMA's matrix product, with its operands fetched straight from the caller's layouts."""
 
-from itertools import chain, pairwise
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from commla.algorithms.planning import allocating, plan_within_limit
-from commla.algorithms.update import Work, is_offloaded, product_pieces
+from commla.algorithms.update import Work, is_offloaded, perform, product_pieces
 from commla.comm.profile import phase
 from commla.comm.progress import tracked
 from commla.comm.shards import Shards
@@ -52,8 +52,8 @@ def matmul(
         lambda m: plan_matmul(job, m._replace(gpu=True) if offloaded else m, grid),
         reserved,
     )
-    if C is None:
-        with allocating(context, plan.result):
+    with allocating(context, None if C else plan.result, plan.workspace_bytes, A.backend):
+        if C is None:
             C, beta = A.new(plan.result, dtype), 0
     _run_rounds(A, B, C, alpha, beta, plan, dtype)
     return C
@@ -71,11 +71,9 @@ def _run_rounds(
 ) -> None:
     """Each round multiplies local tiles while the next round's are on their way."""
 
-    async def operands(now: Round | None, held: Operands) -> Operands:
-        needed = {"a": (A, now.a), "b": (B, now.b)} if now else {}
-        missing = {
-            x: want for x, want in needed.items() if x not in held or held[x].layout != want[1]
-        }
+    async def operands(now: Round, held: Operands) -> Operands:
+        needed = {"a": (A, now.a), "b": (B, now.b)}
+        missing = {x: needed[x] for x in "ab" if not held or held[x].layout is not needed[x][1]}
         fetched = await fetch(*missing.values(), dtype=dtype, background=bool(held))
         return held | dict(zip(missing, fetched, strict=True))
 
@@ -88,24 +86,25 @@ def _run_rounds(
     if plan.grid.sums.partial:  # every layer adds its term
         C.scale(beta)
         beta = 1
-    held: Operands = {}
-    rounds = pairwise(chain(plan.rounds(), [None]))
-    for _ in tracked(range(plan.round_count), "matmul", C.context.rank):
-        now, following = next(rounds)
-        assert now is not None
-        held = held or finish(operands(now, held))
+    now, later = plan.first_round, islice(plan.rounds(), 1, None)
+    held = finish(operands(now, {}))
+    for left in tracked(range(plan.round_count)[::-1], "matmul", C.context.rank):
         if now.first and plan.direct:
             tile = C.holding(now.c, {cell: c[now.rows, now.cols] for cell, c in C.cells.items()})
         elif now.first:
             tile = C.new(now.c, dtype, row_major=C.row_major)
         keep = (beta if plan.direct else 0) if now.first else 1
         work = product(held["a"], held["b"], tile, keep)
-        held = overlap(operands(following, held), work, C.backend)
+        if following := left and next(later):
+            held = overlap(operands(following, held), work, C.backend)
+        else:
+            perform(work)
         if now.last and plan.sums_in_nodes:
             tile = _summed_in_nodes(tile)
         if now.last and not plan.direct:
             finish(transfer(Move(tile, C, beta=beta)))
             del tile  # before the next is allocated
+        now = following or now
 
 
 def _summed_in_nodes(terms: Shards) -> Shards:

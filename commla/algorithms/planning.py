@@ -1,29 +1,31 @@
 """What drivers do before they start: plan within the memory limit, and allocate together."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TypeVar
 
+from commla.backend import HOST, Backend
 from commla.comm.agreement import Agreement
 from commla.comm.buffers import Budget
 from commla.comm.context import Context
-from commla.layout import memo
+from commla.comm.exchange import CACHED_BYTES
+from commla.comm.rehearsal import Rehearsal
+from commla.comm.shards import try_workspace
 from commla.layout.layout import Layout
 from commla.plan.machine import Machine, NoRoomError
 
 T = TypeVar("T")
 
 SMALL_ENTRIES = 1 << 16  # a rank that cannot allocate this few cannot run Python either
+SMALL_WORKSPACE = 1 << 20
 
 
 def plan_within_limit(context: Context, planner: Callable[[Machine], T], reserved: int = 0) -> T:
     """Run a planner on this machine, when `reserved` bytes of the workspace are already taken."""
-    limit = context.memory_limit
-    budget = Budget.within(limit)
-    memo.store.resize(budget.plan_bytes)
-    room = budget.algorithm_bytes - reserved
+    terms = context.terms
+    limit, room = terms.memory_limit, terms.budget.algorithm_bytes - reserved
     try:
-        return planner(Machine(context.topology, context.threads, room, context.device != "cpu"))
+        return planner(Machine(terms.topology, context.threads, room, context.device != "cpu"))
     except NoRoomError as error:
         needed = limit
         while Budget.within(needed).algorithm_bytes - reserved < error.needed:
@@ -44,6 +46,22 @@ def require_room(context: Context, nbytes: int) -> None:
     plan_within_limit(context, check)
 
 
-def allocating(context: Context, layout: Layout) -> AbstractContextManager[object]:
-    """A block in which a failed allocation on one rank is a MemoryError on all."""
-    return Agreement(context, "allocate") if layout.largest_cell > SMALL_ENTRIES else nullcontext()
+def allocating(
+    context: Context, layout: Layout | None, workspace: int = 0, backend: Backend = HOST
+) -> AbstractContextManager[object]:
+    """A block for results, in which too little memory on one rank is a MemoryError on all.
+
+    The `workspace` that an algorithm will take piece by piece is tried out as a whole.
+    """
+    is_small = workspace <= SMALL_WORKSPACE and (not layout or layout.largest_cell <= SMALL_ENTRIES)
+    if is_small or type(context) is Rehearsal:
+        return nullcontext()
+    return _allocating(context, workspace, backend)
+
+
+@contextmanager
+def _allocating(context: Context, workspace: int, backend: Backend) -> Iterator[None]:
+    with Agreement(context, "allocate"):
+        yield
+        if workspace:
+            try_workspace(context, backend, workspace + 2 * CACHED_BYTES)

@@ -143,8 +143,9 @@ def _add_lower_product(
 ) -> None:
     """Each round multiplies panels of A and B^H while the next round's are on their way."""
     sums = C
-    if plan.sums != C.layout or dtype != C.dtype:
-        with allocating(C.context, plan.sums):
+    apart = plan.sums != C.layout or dtype != C.dtype
+    with allocating(C.context, plan.sums if apart else None, plan.panel_bytes, C.backend):
+        if apart:
             sums = C.new(plan.sums, dtype, row_major=C.row_major, zeroed=True)
     side = min(MASKED_SIDE, diagonal_block_size(sums, reserved + plan.workspace_bytes))
     factor = alpha.conjugate() if sums.conj else alpha

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator
 from functools import partial
 
+import numpy as np
+
 from commla.backend import HOST, Array, Backend, cuda_backend
 from commla.comm import settings
 
@@ -16,6 +18,12 @@ MIN_OFFLOADED_SIDE = 512  # a thinner product takes longer to reach a GPU than t
 def is_offloaded(*sides: int) -> bool:
     """Whether a product of host arrays goes to the GPU."""
     return settings.current().device != HOST.device and min(sides) >= MIN_OFFLOADED_SIDE
+
+
+@np.errstate(all="ignore")
+def perform(work: Work) -> None:
+    for piece in work:
+        piece()
 
 
 def product_pieces(

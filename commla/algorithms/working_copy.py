@@ -43,11 +43,12 @@ def prepare(
     Without layers, and in the right layout, `out` or an `A` that may be overwritten is both.
     """
     plan = factorization_plan(kind, A, out, overwrite, grid, reserved)
-    if plan.in_place:
-        return plan, out or A, out or A
     # LU swaps rows, which LAPACK does in column-major arrays; Cholesky takes what is cheaper.
     row_major = kind == "cholesky" and A.row_major
-    with allocating(A.context, plan.work):
+    copy = None if plan.in_place else plan.work
+    with allocating(A.context, copy, plan.panel_bytes, A.backend):
+        if plan.in_place:
+            return plan, out or A, out or A
         work = A.new(plan.work, row_major=row_major, zeroed=True, padded=True)
         if kind == "cholesky" and out is not None:
             return plan, work, out  # finished panels go straight there

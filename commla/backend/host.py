@@ -12,6 +12,7 @@ from commla.backend import regions
 from commla.backend.base import Backend, Copy, DType
 from commla.backend.blas import (
     INTEGER,
+    address,
     integer,
     is_column_major,
     matrix,
@@ -28,6 +29,7 @@ INVERSE_LEAF = 64  # its trmm is nearly as fast as GEMM, so these are inverted w
 MANY_COLUMNS = 384  # which repay the inversion
 RECYCLED_BYTES = 31 << 20
 CACHE_LINE = 64
+_ROWS_FIRST = {(1, 2): (2, 0, 1), (2, 1): (1, 2, 0), (2, 2): (2, 3, 0, 1)}
 
 
 class HostBackend(Backend):
@@ -63,12 +65,11 @@ class HostBackend(Backend):
         cols: tuple[int, ...],
         row_major: bool,
     ) -> Array:
-        if row_major:
-            return np.ndarray(rows + cols, dtype, buffer, offset)
+        if row_major or len(rows) == len(cols) == 1:
+            return np.ndarray(rows + cols, dtype, buffer, offset, None, "C" if row_major else "F")
         # Within a lattice, a run's entries are neighbours in either order.
         columns_first: Array = np.ndarray(cols + rows, dtype, buffer, offset)
-        dims = range(columns_first.ndim)
-        return columns_first.transpose(*dims[len(cols) :], *dims[: len(cols)])
+        return columns_first.transpose(_ROWS_FIRST[len(rows), len(cols)])
 
     def as_bytes(self, a: Array) -> Array:
         return a.reshape(-1).view(np.uint8)
@@ -115,7 +116,7 @@ class HostBackend(Backend):
             x = np.conjugate(b) if conj_b else np.ascontiguousarray(b)
             routine("gemv", dtype)(
                 op, *map(integer, a.shape), scalar(alpha, dtype), *matrix(a),
-                x.ctypes.data, integer(1), scalar(beta, dtype), c.ctypes.data, integer(1),
+                address(x), integer(1), scalar(beta, dtype), address(c), integer(1),
             )  # fmt: skip
         else:
             (op_a, a), (op_b, b) = operand(a, conj_a), operand(b, conj_b)
@@ -167,7 +168,7 @@ class HostBackend(Backend):
     def cholesky(self, a: Array) -> int:
         uplo, a = (b"L", a) if is_column_major(a) else (b"U", a.T)
         info = np.zeros(1, INTEGER)
-        routine("potrf", a.dtype)(uplo, integer(len(a)), *matrix(a), info.ctypes.data)
+        routine("potrf", a.dtype)(uplo, integer(len(a)), *matrix(a), address(info))
         return int(info[0])
 
     def lu(self, a: Array) -> tuple[list[int], int]:
@@ -175,7 +176,7 @@ class HostBackend(Backend):
         if a.size:
             columns = a if is_column_major(a) else np.asfortranarray(a)
             routine("getrf", a.dtype)(
-                *map(integer, a.shape), *matrix(columns), swaps.ctypes.data, info.ctypes.data
+                *map(integer, a.shape), *matrix(columns), address(swaps), address(info)
             )
             a[...] = columns
         return (swaps - 1).tolist(), int(info[0])
@@ -187,7 +188,7 @@ class HostBackend(Backend):
             pivots = np.add(swaps, 1, dtype=INTEGER)
             routine("laswp", a.dtype)(
                 integer(a.shape[1]), *matrix(a), integer(1), integer(len(swaps)),
-                pivots.ctypes.data, integer(-1 if undo else 1),
+                address(pivots), integer(-1 if undo else 1),
             )  # fmt: skip
         else:
             self.permute_rows(a, self.order_after(swaps, len(a), undo))

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from commla.backend import Array, Backend
-from commla.backend.blas import INTEGER, integer, is_column_major, matrix, routine
+from commla.backend.blas import INTEGER, address, integer, is_column_major, matrix, routine
 from commla.backend.triangles import apply_triangle
 
 
@@ -32,7 +32,7 @@ def _implicit(a: Array) -> BlockQR:
     k, n = min(a.shape), a.shape[1]
     T, work, info = np.zeros((k, k), a.dtype, "F"), np.empty(k * n, a.dtype), np.zeros(1, INTEGER)
     routine("geqrt", a.dtype)(
-        *map(integer, (*a.shape, k)), *matrix(a), *matrix(T), work.ctypes.data, info.ctypes.data
+        *map(integer, (*a.shape, k)), *matrix(a), *matrix(T), address(work), address(info)
     )
 
     def expand(x: Array) -> None:

@@ -19,27 +19,32 @@ Region = tuple[NDArray[Any], Any]
 
 def region(array: NDArray[Any], rows: Selection, cols: Selection) -> Region:
     """`array[rows, cols]`, with two dimensions for each lattice."""
-    if isinstance(rows, slice) and isinstance(cols, slice):
-        return array[rows, cols], None
-    if isinstance(rows, np.ndarray) and isinstance(cols, np.ndarray):
-        return array, (rows[:, None], cols)
-    view = _narrowed(_narrowed(array, 1, cols), 0, rows)
-    if isinstance(rows, np.ndarray):
-        return view, (rows,)
-    return view, (..., cols) if isinstance(cols, np.ndarray) else None
+    if type(rows) is slice:
+        if type(cols) is slice:
+            return array[rows, cols], None
+        view, key = array[rows], None
+    elif type(rows) is Lattice:
+        view, key = _runs(array, rows), None
+    elif type(cols) is np.ndarray:
+        return array, (np.reshape(rows, (-1, 1)), cols)
+    else:
+        view, key = array, (rows,)
+    if type(cols) is slice:
+        return view[..., cols], key
+    if type(cols) is Lattice:
+        return _runs(view.T, cols).T.swapaxes(-1, -2), key
+    return view, (..., cols)
 
 
-def _narrowed(array: NDArray[Any], dim: int, selection: Selection) -> NDArray[Any]:
-    before = (slice(None),) * dim
-    if isinstance(selection, slice):
-        return array[(*before, selection)]
-    if isinstance(selection, Lattice):
-        start, step, runs, length = selection
-        shape, strides = list(array.shape), list(array.strides)
-        shape[dim : dim + 1] = runs, length
-        strides.insert(dim, step * strides[dim])
-        return as_strided(array[(*before, slice(start, None))], shape, strides)
-    return array
+def _runs(array: NDArray[Any], lattice: Lattice) -> NDArray[Any]:
+    """A lattice of the first dimension, as two dimensions."""
+    start, step, runs, length = lattice
+    first = min(start, len(array) - runs * step)  # of whole periods that hold the lattice
+    if first >= 0 and start - first + length <= step:
+        periods = array[first : first + runs * step].reshape(runs, step, *array.shape[1:])
+        return periods[:, start - first : start - first + length]
+    strides = step * array.strides[0], *array.strides
+    return as_strided(array[start:], (runs, length, *array.shape[1:]), strides)
 
 
 def combine(source: Region, target: Region, alpha: complex, beta: complex, conj: bool) -> None:
@@ -49,10 +54,8 @@ def combine(source: Region, target: Region, alpha: complex, beta: complex, conj:
         values = values[source_key]
     if conj:
         values = values.conj()
-    if target_key is None and values.size > SMALL_ENTRIES:
-        values = _unaliased(values, into)
     if target_key is None:
-        _axpby(values, into, alpha, beta)
+        _axpby(_unaliased(values, into) if into.size > SMALL_ENTRIES else values, into, alpha, beta)
     elif alpha == 1 and beta == 0:
         into[target_key] = values
     else:

@@ -6,7 +6,15 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from commla.backend.blas import INTEGER, integer, matrix, routine, scalar, triangular_operands
+from commla.backend.blas import (
+    INTEGER,
+    address,
+    integer,
+    matrix,
+    routine,
+    scalar,
+    triangular_operands,
+)
 
 MAX_AMPLIFICATION = 12
 
@@ -24,7 +32,7 @@ def apply_triangle(
     diag = b"U" if unit else b"N"
     if side == b"L" and b.shape[1] == 1:
         routine(name[:-1] + "v", b.dtype)(
-            uplo, op, diag, integer(len(t)), *matrix(t), b.ctypes.data, integer(1)
+            uplo, op, diag, integer(len(t)), *matrix(t), address(b), integer(1)
         )
     else:
         routine(name, b.dtype)(
@@ -46,7 +54,7 @@ def safe_inverse(t: NDArray[Any], lower: bool, unit: bool) -> NDArray[Any] | Non
     column_norms = np.vecdot(inverse.T, inverse.T).real
     info = np.zeros(1, INTEGER)
     routine("trtri", t.dtype)(
-        b"L" if lower else b"U", b"N", integer(n), *matrix(inverse), info.ctypes.data
+        b"L" if lower else b"U", b"N", integer(n), *matrix(inverse), address(info)
     )
     amplification = (column_norms * np.vecdot(inverse, inverse).real).max()
     return inverse if info[0] == 0 and 0 < amplification <= MAX_AMPLIFICATION**2 else None

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from commla.comm import settings
 from commla.comm.context import Context
+from commla.comm.promises import CHECKED_BYTES
 
 
 class Agreement:
@@ -21,7 +22,8 @@ class Agreement:
             ...  # checks and allocations, but no communication
             call.depends_on(A=A, alpha=alpha)
 
-    It costs one small all-reduce when all is well.
+    It costs one small all-reduce when all is well. Large matrices that the block allocates are
+    then held against the free memory, so it must leave filling them to a later one.
     """
 
     def __init__(self, context: Context, name: str) -> None:
@@ -36,17 +38,24 @@ class Agreement:
     def __enter__(self) -> Agreement:
         if not self.context.is_alive:
             raise ValueError("the matrix's communicator has been freed")
+        self.context.promises.nbytes, self.context.promises.shape = 0, None
         return self
 
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
-        if self.context.size == 1 or not (error is None or isinstance(error, Exception)):
+        context, promised = self.context, self.context.promises.nbytes
+        if not (error is None or isinstance(error, Exception)):
             return
-        text = repr([*map(_signature, self.facts.values())])
-        digest = int.from_bytes(blake2b(text.encode(), digest_size=7).digest())
-        self._claim = np.array([digest, -digest, error is not None, self.reserved_bytes], np.int64)
-        self._settle(self.context.combine(self._claim, "max"), error)
+        if context.size > 1:
+            text = repr([getattr(fact, "signature", fact) for fact in self.facts.values()])
+            digest = int.from_bytes(blake2b(text.encode(), digest_size=7).digest())
+            is_large = promised >= CHECKED_BYTES
+            claim = digest, -digest, error is not None, self.reserved_bytes, is_large
+            self._claim = np.array(claim, np.int64)
+            promised = CHECKED_BYTES * self._settle(context.combine(self._claim, "max"), error)
+        if promised >= CHECKED_BYTES and error is None:
+            context.promises.check(context.node_leader, context.from_all)
 
     def confirm(self) -> None:
         """Agree once more on the same facts."""
@@ -54,8 +63,9 @@ class Agreement:
         if outcome.tobytes() != self._claim.tobytes():
             self._settle(outcome, None)
 
-    def _settle(self, outcome: NDArray[np.int64], error: BaseException | None) -> None:
-        highest, lowest, failed, self.reserved_bytes = outcome.tolist()
+    def _settle(self, outcome: NDArray[np.int64], error: BaseException | None) -> bool:
+        """Raise any error or difference. Returns whether some rank was promised much memory."""
+        highest, lowest, failed, self.reserved_bytes, is_large = outcome.tolist()
         if failed:
             errors = self.context.from_all(None if error is None else _portable(error))
             rank, first = next((rank, e) for rank, e in enumerate(errors) if e is not None)
@@ -63,6 +73,7 @@ class Agreement:
                 raise first from error
         elif highest != -lowest:
             raise ValueError(self._difference())
+        return bool(is_large)
 
     def _difference(self) -> str:
         mine = {

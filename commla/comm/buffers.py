@@ -4,6 +4,7 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from commla.backend import HOST, Array, Backend
+from commla.layout import memo
 
 MAX_CHUNK_BYTES = HOST.message_bytes
 MIN_CHUNK_BYTES = 4 << 10
@@ -31,7 +32,8 @@ class Budget(NamedTuple):
         most = MAX_SLOTS if backend is HOST else MAX_GPU_SLOTS
         slots = max(1, min(most, (share // chunk - TEMPORARIES) // 2))
         buffers = (2 * slots + TEMPORARIES) * chunk
-        return Budget(chunk, slots, share, limit - share - buffers - min(share, OBJECT_BYTES))
+        rest = limit - share - buffers - min(share, OBJECT_BYTES)
+        return Budget(chunk, slots, min(share, memo.MAX_BYTES), rest)
 
 
 class BufferPool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,9 +12,10 @@ from commla.comm import node, settings
 from commla.comm.arena import Arena
 from commla.comm.buffers import Budget, BufferPool
 from commla.comm.mpi import MPI, Comm, require_matching_launcher
+from commla.comm.promises import Promises
 from commla.comm.tasks import completion, wait
 from commla.layout.memo import store
-from commla.layout.topology import Topology
+from commla.layout.topology import Tier, Topology
 from commla.plan.messages import Leg
 from commla.plan.transfer import TransferPlan, plan_transfer
 
@@ -25,11 +26,24 @@ DEFAULT_MEMORY_SHARE = 0.5
 _parts_of_the_world: set[Context] = set()
 
 
+class Terms(NamedTuple):
+    """What the options in force mean on a context's ranks."""
+
+    options: settings.Settings
+    topology: Topology
+    neighbours: frozenset[int]  # the ranks on this one's node
+    memory_limit: int
+    budget: Budget
+    chunk_bytes: int  # of a message between matrices on the context's device
+    transports: dict[bool, Any]  # on the host, by whether a transfer is large
+
+
 class Context:
     """A private duplicate of a user's communicator, with what is known about its ranks."""
 
     device = "cpu"
     gpus: Context | None = None  # the same ranks, for matrices on GPUs
+    _terms: Terms | None = None
 
     def __init__(self, user_comm: Comm) -> None:
         require_matching_launcher()
@@ -46,12 +60,11 @@ class Context:
         self.default_memory_limit = int(DEFAULT_MEMORY_SHARE * min(shares))
         self.total_memory: int = sum(shares)
         self.node_leader, self.rank_in_node = min(ranks), ranks.index(self.rank)
-        self.pool = BufferPool()
+        self.pool, self.promises = BufferPool(), Promises()
         self.agreed: dict[object, Any] = {}  # small calls that have been checked before
         self.arena: Arena | None = None
         self.has_sought_arena = False
         self._leaders: tuple[int, ...] = leaders
-        self._described: tuple[object, Topology, frozenset[int]] | None = None
 
     @staticmethod
     def of(comm: Comm | None) -> Context:
@@ -87,35 +100,37 @@ class Context:
         return bool(self.comm)
 
     @property
+    def terms(self) -> Terms:
+        options = settings.current()
+        if self._terms is None or self._terms.options != options:
+            topology = self._topology(options.ranks_per_node, options.tiers)
+            near = np.flatnonzero(topology.nodes == topology.nodes[self.rank]).tolist()
+            limit = options.memory_limit or self.default_memory_limit
+            budget = Budget.within(limit)
+            chunk_bytes = self._chunk_bytes(limit)
+            self._terms = Terms(options, topology, frozenset(near), limit, budget, chunk_bytes, {})
+        store.capacity = self._terms.budget.plan_bytes
+        return self._terms
+
+    @property
     def memory_limit(self) -> int:
-        return settings.current().memory_limit or self.default_memory_limit
+        return self.terms.memory_limit
 
     @property
     def topology(self) -> Topology:
-        return self._description()[1]
+        return self.terms.topology
 
-    @property
-    def neighbours(self) -> frozenset[int]:
-        """The ranks on this one's node."""
-        return self._description()[2]
-
-    def _description(self) -> tuple[object, Topology, frozenset[int]]:
-        options = settings.current()
-        per_node, tiers = key = options.ranks_per_node, options.tiers
-        if self._described is None or self._described[0] != key:
-            nodes = np.arange(self.size) // per_node if per_node else np.array(self._leaders)
-            neighbours = frozenset(np.flatnonzero(nodes == nodes[self.rank]).tolist())
-            self._described = key, Topology(nodes, tiers, self.threads), neighbours
-        return self._described
+    def _topology(self, per_node: int | None, tiers: tuple[Tier, ...]) -> Topology:
+        nodes = np.arange(self.size) // per_node if per_node else np.array(self._leaders)
+        return Topology(nodes, tiers, self.threads)
 
     def plan(self, legs: tuple[Leg, ...]) -> TransferPlan:
         """This rank's part in a transfer."""
-        budget = Budget.within(self.memory_limit)
-        store.resize(budget.plan_bytes)
-        return plan_transfer(legs, self.rank, self.topology, self._chunk_bytes(budget))
+        terms = self.terms
+        return plan_transfer(legs, self.rank, terms.topology, terms.chunk_bytes)
 
-    def _chunk_bytes(self, budget: Budget) -> int:
-        return budget.chunk_bytes
+    def _chunk_bytes(self, memory_limit: int) -> int:
+        return Budget.within(memory_limit).chunk_bytes
 
     def combine(self, values: NDArray[Any], operation: str) -> NDArray[Any]:
         """The "sum", "max" or "min" of a small host array over all ranks."""
@@ -151,7 +166,7 @@ class Context:
 
     def close(self) -> None:
         self.pool.clear()
-        self.arena = None
+        self.arena = self._terms = None
         if self.gpus:
             self.gpus.close()
         self.comm.Free()

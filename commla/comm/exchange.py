@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from commla.backend import HOST
 from commla.comm import traffic
@@ -21,10 +20,8 @@ from commla.plan.vector_messages import VectorStep
 CACHED_BYTES = 2 << 20  # under way at once when a rank does nothing else, to stay in cache
 
 
-class Flight(NamedTuple):
-    message: Message
-    steps: Iterator[list[MPI.Request]]
-    requests: list[MPI.Request]  # a completed request is falsy
+Flight = tuple[list["MPI.Request"], Message, Iterator[list["MPI.Request"]] | None]
+"""What a message is waiting for, and its further steps. A completed request is falsy."""
 
 
 async def exchange(
@@ -42,42 +39,44 @@ async def exchange(
     sending: deque[Flight] = deque()
     arriving: deque[Flight] = deque()
     passing_on: deque[Flight] = deque()
-    queues = sending, arriving, passing_on
+    slots, is_counted = transport.slots, traffic.is_counted()
     in_cache = cargo.backend is HOST and not background
-    window = CACHED_BYTES if in_cache else transport.slots * transport.chunk_bytes
-
-    is_counted = traffic.is_counted()
-
-    def has_room(flights: deque[Flight], others: int = 0) -> bool:
-        count = len(flights)
-        return count + others < transport.slots and (
-            count * transport.chunk_bytes < window
-            or sum([f.message.nbytes for f in flights]) < window
-        )
-
-    def copy_locally(message: Message) -> Iterator[list[MPI.Request]]:
-        yield []
-        cargo.unpack(message, None)
-        yield []
+    send_room = receive_room = CACHED_BYTES if in_cache else slots * transport.chunk_bytes
 
     while True:
-        while has_room(arriving, len(passing_on)) and (message := next(incoming, None)):
-            is_local = message.sender == context.rank
-            steps = copy_locally(message) if is_local else transport.receive(message, cargo)
-            arriving.append(Flight(message, steps, next(steps)))
-        while has_room(sending) and (message := next(outgoing, None)):
+        while receive_room > 0 and len(arriving) + len(passing_on) < slots:
+            if not (message := next(incoming, None)):
+                break
+            steps = None if message.sender == context.rank else transport.receive(message, cargo)
+            arriving.append((next(steps) if steps else [], message, steps))
+            receive_room -= message.nbytes
+        while send_room > 0 and len(sending) < slots and (message := next(outgoing, None)):
             steps = transport.send(message, cargo)
-            sending.append(Flight(message, steps, next(steps)))
-        if not any(queues):
+            sending.append((next(steps), message, steps))
+            send_room -= message.nbytes
+        if not (sending or arriving or passing_on):
             return
-        if all(any(queue[0].requests) for queue in queues if queue):
-            await any_of([r for queue in queues for flight in queue for r in flight.requests if r])
-        while arriving and not any(arriving[0].requests):
-            message, steps, _ = arriving.popleft()
-            passing_on.append(Flight(message, steps, next(steps)))
+
+        pending = []
+        for queue in sending, arriving, passing_on:
+            if queue and not any(queue[0][0]):
+                break
+            for requests, _, _ in queue:
+                pending += requests
+        else:
+            await any_of(pending)
+
+        while arriving and not any(arriving[0][0]):
+            _, message, steps = arriving.popleft()
+            receive_room += message.nbytes
+            if steps:
+                passing_on.append((next(steps), message, steps))
+            else:
+                cargo.unpack(message, None)
         for queue in sending, passing_on:
-            while queue and not any(queue[0].requests):
-                message, steps, _ = queue.popleft()
-                next(steps, None)
-                for peer in message.peers if is_counted else ():
-                    traffic.record(message.nbytes, off_node=peer not in context.neighbours)
+            while queue and not any(queue[0][0]):
+                _, message, steps = queue.popleft()
+                next(steps, None)  # type: ignore[arg-type]
+                send_room += message.nbytes * (queue is sending)
+                if is_counted:
+                    traffic.record(message.nbytes, message.peers, context.terms.neighbours)

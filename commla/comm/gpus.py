@@ -71,6 +71,7 @@ class GpuContext(Context):
         gpu.sharers = max(gpu.sharers, sharers[mine.gpu])
         least = min(seat.memory_bytes // sharers[seat.gpu] for seat in seats)
         self.default_memory_limit = int(DEFAULT_MEMORY_SHARE * least)
+        self._terms = None
         if any(seat.aware_mpi is False for seat in seats):
             self._obstacles["mpi"] = "the MPI library has no CUDA support, or has it switched off"
         if len(sharers) < self.size:
@@ -92,10 +93,10 @@ class GpuContext(Context):
         wanted = settings.current().transport
         return self.transports[-1] if wanted == "auto" or self.size == 1 else wanted
 
-    def _chunk_bytes(self, budget: Budget) -> int:
+    def _chunk_bytes(self, memory_limit: int) -> int:
         if self.size == 1:
             return LAUNCH_BYTES
-        return Budget.within(self.memory_limit, self.gpu).chunk_bytes
+        return Budget.within(memory_limit, self.gpu).chunk_bytes
 
     def pinned(self, nbytes: int) -> PinnedPool:
         if self._pinned is None or self._pinned.nbytes != nbytes:

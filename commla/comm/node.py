@@ -1,9 +1,11 @@
 """This process's share of its node: cores and memory."""
 
 import os
+import re
 import resource
-from collections.abc import Iterator, Sequence
-from functools import cache
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache, partial
 from pathlib import Path
 
 from threadpoolctl import ThreadpoolController
@@ -16,6 +18,7 @@ THREAD_VARIABLES = (
 )
 # A sub-communicator shows only some of a node's ranks; launchers know them all.
 LOCAL_SIZE_VARIABLES = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE")
+MEMORY_INFO = Path("/proc/meminfo")
 
 
 def cores() -> frozenset[int]:
@@ -55,16 +58,35 @@ def share_out_threads(sharing: int) -> int:
 
 def memory_share(ranks_on_node: int) -> int:
     """The bytes that one rank may use. This ignores what is free now, so that plans repeat."""
-    physical = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
-    share = min([physical, *_cgroup_limits()]) // max(ranks_on_node, launched_ranks())
-    address_space = resource.getrlimit(resource.RLIMIT_AS)[0]
-    return share if address_space == resource.RLIM_INFINITY else min(share, address_space)
+    limits = [limit for limit, _ in _cgroups()]
+    share = min([_physical_memory(), *limits]) // max(ranks_on_node, launched_ranks())
+    return min(share, _address_space())
 
 
-def _cgroup_limits(
+def free_memory() -> int:
+    """What the node's processes can still take, if the caches of files give way."""
+    left = [max(0, limit - used()) for limit, used in _cgroups()]
+    available = _counter(MEMORY_INFO, "MemAvailable") or _physical_memory()
+    return min([available, *left]) + _counter(MEMORY_INFO, "SwapFree")
+
+
+def free_address_space() -> int:
+    return max(0, _address_space() - _counter(Path("/proc/self/status"), "VmSize"))
+
+
+def _physical_memory() -> int:
+    return os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")
+
+
+def _address_space() -> int:
+    limit = resource.getrlimit(resource.RLIMIT_AS)[0]
+    return sys.maxsize if limit == resource.RLIM_INFINITY else limit
+
+
+def _cgroups(
     membership: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")
-) -> Iterator[int]:
-    """The limits that a batch system or a container sets, on this group or any above it."""
+) -> Iterator[tuple[int, Callable[[], int]]]:
+    """The limits that a batch system or a container sets on this group or above, and their use."""
     for line in membership.read_text().splitlines() if membership.exists() else ():
         _, controllers, path = line.split(":", 2)
         if controllers and "memory" not in controllers.split(","):
@@ -76,4 +98,11 @@ def _cgroup_limits(
         for folder in group, *group.parents:
             file = mount / folder / name
             if os.access(file, os.R_OK) and (text := file.read_text().strip()).isdigit():
-                yield int(text)
+                yield int(text), partial(_counter, file.with_name("memory.stat"), "anon|total_rss")
+
+
+def _counter(file: Path, names: str) -> int:
+    """A figure in bytes from one of Linux's tables; zero where there is no such table."""
+    table = file.read_text() if file.exists() else ""
+    found = re.search(rf"^(?:{names}):?\s+(\d+)( kB)?$", table, re.MULTILINE)
+    return int(found[1]) * (1024 if found[2] else 1) if found else 0

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Coroutine, Generator, Iterator
-from contextlib import _GeneratorContextManager, contextmanager
+from contextlib import ContextDecorator, contextmanager
 from contextvars import ContextVar
 from dataclasses import astuple, dataclass
 from functools import wraps
@@ -70,9 +70,29 @@ def profile() -> Iterator[Profile]:
         result.phases = dict(result.phases)
 
 
-def phase(name: str) -> _GeneratorContextManager[None]:
+class phase(ContextDecorator):
     """Give a `with` block, or a decorated function, its own row in a profile."""
-    return _pushed(name, lambda each: each._names)
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __enter__(self) -> None:
+        for each in _profiles.get():
+            each._charge()
+            self._stack(each).append(self.name)
+
+    def __exit__(self, *_: object) -> None:
+        for each in _profiles.get():
+            each._charge()
+            self._stack(each).pop()
+
+    def _stack(self, of: Profile) -> list[str]:
+        return of._names
+
+
+class _Activity(phase):
+    def _stack(self, of: Profile) -> list[str]:
+        return of._activities
 
 
 def charged(activity: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
@@ -83,7 +103,7 @@ def charged(activity: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
         def timed(*args: P.args, **keywords: P.kwargs) -> T:
             if not _profiles.get():
                 return function(*args, **keywords)
-            with _pushed(activity, lambda each: each._activities):
+            with _Activity(activity):
                 return function(*args, **keywords)
 
         return timed
@@ -116,17 +136,3 @@ async def _timed(task: Coroutine[Any, Any, T]) -> T:
 @coroutine
 def _suspend(awaited: object) -> Generator[object, None, None]:
     yield awaited
-
-
-@contextmanager
-def _pushed(label: str, stack_of: Callable[[Profile], list[str]]) -> Iterator[None]:
-    profiles = _profiles.get()
-    for each in profiles:
-        each._charge()
-        stack_of(each).append(label)
-    try:
-        yield
-    finally:
-        for each in profiles:
-            each._charge()
-            stack_of(each).pop()

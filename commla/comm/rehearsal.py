@@ -8,7 +8,8 @@ from typing import Any
 from numpy.typing import NDArray
 
 from commla.comm.context import Context
-from commla.layout.topology import Topology
+from commla.comm.promises import Promises
+from commla.layout.topology import Tier, Topology
 from commla.plan.messages import Leg
 from commla.plan.transfer import TransferPlan
 
@@ -19,20 +20,20 @@ class Rehearsal(Context):
     def __init__(self, topology: Topology, threads: int, memory_limit: int) -> None:
         self.rank, self.size, self.threads = OUTSIDER, topology.ranks, threads
         self.default_memory_limit = memory_limit
+        self.promises = Promises()
         self.legs: list[Leg] = []
-        self._topology = topology
+        self._given = topology
 
     @property
     def is_alive(self) -> bool:
         return True
 
-    @property
-    def topology(self) -> Topology:
-        return self._topology
+    def _topology(self, per_node: int | None, tiers: tuple[Tier, ...]) -> Topology:
+        return self._given
 
     def plan(self, legs: tuple[Leg, ...]) -> TransferPlan:
         self.legs += legs
-        return TransferPlan(legs, OUTSIDER, self._topology, 0)
+        return TransferPlan(legs, OUTSIDER, self._given, 0)
 
     def combine(self, values: NDArray[Any], operation: str) -> NDArray[Any]:
         return values

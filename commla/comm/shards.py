@@ -2,17 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
-from commla.backend import Array, Backend
+from commla.backend import HOST, Array, Backend
 from commla.comm.context import Context
 from commla.layout.axis import Axis, Indices
 from commla.layout.layout import Layout
+from commla.layout.overlap import common_indices
 from commla.layout.owners import Cell
+
+T = TypeVar("T")
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -58,9 +61,9 @@ class Shards:
 
     @property
     def T(self) -> Shards:
-        view = self.holding(self.layout.T, {(j, i): a.T for (i, j), a in self.cells.items()})
-        view.row_major = not self.row_major
-        return view
+        cells = {(j, i): array.T for (i, j), array in self.cells.items()}
+        layout, row_major = self.layout.T, not self.row_major
+        return Shards(self.context, self.backend, layout, self.dtype, cells, row_major, self.conj)
 
     @property
     def H(self) -> Shards:
@@ -75,11 +78,13 @@ class Shards:
         rows, cols = key if isinstance(key, tuple) else (key, slice(None))
         m, n = self.layout.shape
         (top, bottom, _), (left, right, _) = rows.indices(m), cols.indices(n)
-        layout, row_slices, col_slices = self.layout.sliced(
-            top, max(top, bottom), left, max(left, right)
+        layout, row_slices, col_slices = self.layout.sliced(top, bottom, left, right)
+        cells = {}
+        for cell, array in self.cells.items():
+            cells[cell] = array[row_slices[cell[0]], col_slices[cell[1]]]
+        return Shards(
+            self.context, self.backend, layout, self.dtype, cells, self.row_major, self.conj
         )
-        cells = {(i, j): a[row_slices[i], col_slices[j]] for (i, j), a in self.cells.items()}
-        return self.holding(layout, cells)
 
     def with_rows(self, rows: Axis) -> Shards:
         """The same arrays, with their rows numbered by another axis."""
@@ -97,9 +102,9 @@ class Shards:
 
     def diagonal_entries(self) -> Iterator[tuple[Array, Indices, Indices, Indices]]:
         """Each local array, where the diagonal crosses it, and those entries' global indices."""
-        for rows, cols, array in self.blocks():
-            positions, i, j = np.intersect1d(rows, cols, assume_unique=True, return_indices=True)
-            yield array, i, j, positions
+        for (i, j), array in self.cells.items():
+            if array.size:
+                yield array, *common_indices(self.layout.rows, i, self.layout.cols, j)
 
     def new(
         self,
@@ -123,12 +128,13 @@ class Shards:
 
     def copy(self) -> Shards:
         """The same arrays in new memory."""
-        cells = self.new(row_major=self.row_major).cells
-        for cell, array in cells.items():
+        cells = {}
+        for cell, array in self.cells.items():
+            cells[cell] = self.backend.allocate(array.shape, self.dtype, row_major=self.row_major)
             if self.row_major:
-                array[...] = self.cells[cell]
+                cells[cell][...] = array
             else:  # CuPy walks an array by rows, whatever its order
-                array.T[...] = self.cells[cell].T
+                cells[cell].T[...] = array.T
         return self.holding(self.layout, cells)
 
     def scale(self, factor: complex) -> None:
@@ -160,10 +166,39 @@ def allocate(
     zeroed: bool = False,
     padded: bool = False,
 ) -> Shards:
-    cells = {
-        cell: backend.allocate(
-            layout.cell_shape(cell), dtype, row_major=row_major, zeroed=zeroed, padded=padded
-        )
-        for cell in layout.owners.cells(context.rank)
-    }
+    shapes = {cell: layout.cell_shape(cell) for cell in layout.owners.cells(context.rank)}
+    nbytes = sum([m * n for m, n in shapes.values()]) * dtype.itemsize
+    cells = _promised(
+        context,
+        backend,
+        nbytes,
+        layout.shape,
+        lambda: {
+            cell: backend.allocate(shape, dtype, row_major=row_major, zeroed=zeroed, padded=padded)
+            for cell, shape in shapes.items()
+        },
+    )
     return Shards(context, backend, layout, dtype, cells, row_major)
+
+
+def try_workspace(context: Context, backend: Backend, nbytes: int) -> None:
+    """Take so much memory, and give it back unused."""
+    _promised(context, backend, nbytes, None, lambda: backend.buffer(nbytes))
+
+
+def _promised(
+    context: Context,
+    backend: Backend,
+    nbytes: int,
+    shape: tuple[int, int] | None,
+    take: Callable[[], T],
+) -> T:
+    if backend is not HOST:  # a GPU itself refuses what it cannot hold
+        return take()
+    promises = context.promises
+    promises.nbytes += nbytes
+    promises.shape = shape or promises.shape
+    try:
+        return take()
+    except MemoryError:
+        raise promises.broken(promises.nbytes - nbytes) from None

@@ -44,11 +44,16 @@ def wait(requests: list[MPI.Request]) -> None:
             os.sched_yield()
 
 
-def finish(task: Task[T]) -> T:
-    return overlap(task, ())
-
-
 @np.errstate(all="ignore")  # a warning that is an error would stop one rank and hang the rest
+def finish(task: Task[T]) -> T:
+    try:
+        while True:
+            wait(task.send(None))
+    except StopIteration as end:
+        return end.value
+
+
+@np.errstate(all="ignore")
 def overlap(task: Task[T], work: Iterable[Callable[[], object]], backend: Backend = HOST) -> T:
     """Start a task, do the pieces of work, and return the task's result.
 
@@ -78,4 +83,5 @@ def overlap(task: Task[T], work: Iterable[Callable[[], object]], backend: Backen
 @charged("transfer")
 def _ready(requests: list[MPI.Request]) -> bool:
     """One call may only advance a message's handshake, so ask a few times."""
-    return any(MPI.Request.Testsome(requests) != [] for _ in range(4))
+    test = MPI.Request.Testsome
+    return bool(test(requests) or test(requests) or test(requests) or test(requests))

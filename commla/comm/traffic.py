@@ -1,6 +1,6 @@
 """Counting the matrix data that this rank hands to others."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
@@ -31,8 +31,9 @@ def is_counted() -> bool:
     return bool(_counters.get())
 
 
-def record(nbytes: int, *, off_node: bool) -> None:
+def record(nbytes: int, peers: Sequence[int], neighbours: Container[int]) -> None:
+    """A message that this rank has handed to each of the peers."""
     for counter in _counters.get():
-        counter.bytes += nbytes
-        counter.off_node_bytes += nbytes * off_node
-        counter.messages += 1
+        counter.bytes += nbytes * len(peers)
+        counter.off_node_bytes += nbytes * sum(peer not in neighbours for peer in peers)
+        counter.messages += len(peers)

@@ -5,13 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from commla.comm.buffers import Budget
 from commla.comm.cargo import Cargo, Move
 from commla.comm.exchange import exchange
 from commla.comm.profile import transferring
 from commla.comm.rehearsal import Rehearsal
 from commla.comm.shards import Shards
-from commla.comm.transports.choice import choose
+from commla.comm.transports.choice import Transport, choose
 from commla.layout.layout import Layout
 from commla.plan.messages import Leg
 from commla.plan.transfer import TransferPlan
@@ -23,9 +22,9 @@ __all__ = ["Move", "fetch", "transfer"]
 async def transfer(*moves: Move, background: bool = False) -> None:
     """Carry out moves in one round. A `background` one, seldom polled, keeps more under way."""
     if moves:
-        await _run(
-            moves, moves[0].source.context.plan(tuple(move.leg for move in moves)), background
-        )
+        plan = moves[0].source.context.plan(tuple([move.leg for move in moves]))
+        if transport := _transport(moves[0].source, plan):
+            await exchange(moves[0].source.context, plan, Cargo(moves), transport, background)
 
 
 @transferring
@@ -49,30 +48,31 @@ async def fetch(
         legs.append(
             Leg(source.layout, layout, itemsize, source.row_major, False, borrow and as_it_is)
         )
-    plan = wanted[0][0].context.plan((*legs, *(move.leg for move in also)))
-    moves = []
+    for move in also:
+        legs.append(move.leg)
+    context, backend = source.context, source.backend
+    plan = context.plan(tuple(legs))
+    targets, moves = [], []
     for (source, layout), views in zip(wanted, plan.views, strict=False):
-        summed = source.layout.owners.partial
-        target = source.holding(layout, {})
-        target.dtype = source.dtype if dtype is None else dtype
-        for cell in layout.owners.cells(source.context.rank):
+        summed, row_major = source.layout.owners.partial, source.row_major
+        kind, cells = source.dtype if dtype is None else dtype, {}
+        for cell in layout.owners.cells(context.rank):
             if cell in views:
                 inside, rows, cols = views[cell]
-                target.cells[cell] = source.cells[inside][rows, cols]
+                cells[cell] = source.cells[inside][rows, cols]
             else:
-                target.cells[cell] = source.backend.allocate(
-                    layout.cell_shape(cell), target.dtype, row_major=source.row_major, zeroed=summed
-                )
-        moves.append(Move(source, target, beta=int(summed)))
-    await _run([*moves, *also], plan, background)
-    return [move.target for move in moves]
+                shape = layout.cell_shape(cell)
+                cells[cell] = backend.allocate(shape, kind, row_major=row_major, zeroed=summed)
+        targets.append(Shards(context, backend, layout, kind, cells, row_major, source.conj))
+        moves.append(Move(source, targets[-1], 1, int(summed)))
+    if transport := _transport(source, plan):
+        await exchange(context, plan, Cargo([*moves, *also]), transport, background)
+    return targets
 
 
-async def _run(moves: Sequence[Move], plan: TransferPlan, background: bool) -> None:
-    context, backend = moves[0].source.context, moves[0].source.backend
-    if isinstance(context, Rehearsal):
-        return
-    budget = Budget.within(context.memory_limit, backend)
-    transport = choose(context, backend, budget, plan.largest_bytes)
-    if not plan.is_idle:
-        await exchange(context, plan, Cargo(moves), transport, background)
+def _transport(source: Shards, plan: TransferPlan) -> Transport | None:
+    """None if this rank has nothing to do. It still chooses, which may be collective."""
+    if type(source.context) is Rehearsal:
+        return None
+    transport = choose(source.context, source.backend, plan.largest_bytes)
+    return None if plan.is_idle else transport

@@ -29,7 +29,7 @@ def run(
     """Sums start from `x`, which is only read, and copies from `work`. Both are of full length."""
     budget = Budget.within(context.memory_limit, backend)
     steps = plan_collective(job, context.rank, context.topology, budget.chunk_bytes)
-    transport = choose(context, backend, budget, work.nbytes // context.size)
+    transport = choose(context, backend, work.nbytes // context.size)
     cargo = _VectorCargo(backend, x, work, getattr(backend.xp, UFUNCS[op]))
     for step in steps:
         finish(exchange(context, step, cargo, transport, background=False))
@@ -87,5 +87,4 @@ def run_mpi(context: Context, job: Collective, op: str, x: Array, work: Array) -
         least = job._replace(algorithm="hierarchical")
         for step in plan_collective(least, rank, context.topology, max(1, work.nbytes)):
             for message in step.outgoing:
-                for peer in message.peers:
-                    traffic.record(message.nbytes, off_node=peer not in context.neighbours)
+                traffic.record(message.nbytes, message.peers, context.terms.neighbours)

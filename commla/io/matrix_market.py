@@ -85,7 +85,7 @@ def read(path: Path, header: Header, A: Shards) -> None:
     for start in range(0, count, step):
         batch = context.from_root([x[start : start + step] for x in triplets])
         for rank in range(1, context.size) if triplets else ():
-            traffic.record(sum(x.nbytes for x in batch), off_node=rank not in context.neighbours)
+            traffic.record(sum(x.nbytes for x in batch), [rank], context.terms.neighbours)
         _add_triplets(A, *batch)
 
 

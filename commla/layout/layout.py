@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from threading import Lock
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -10,22 +12,42 @@ from commla.layout.axis import Axis, Indices
 from commla.layout.memo import memoized
 from commla.layout.owners import Cell, Owners
 
+_in_use: WeakValueDictionary[tuple[int, int, int], Layout] = WeakValueDictionary()
+_lock = Lock()
+
 
 class Layout:
     """Which rank holds which entries of a matrix. Made by `block_cyclic` and `blocked`.
 
     Cell `(i, j)` is part `i` of the rows by part `j` of the columns, and one dense local array.
+    Equal layouts are one object, so that looking up a plan by its layouts runs no Python code.
     """
 
-    __slots__ = ("_hash", "cols", "digests", "owners", "rows", "shape")
+    __slots__ = ("__weakref__", "cols", "largest_cell", "owners", "rows", "shape", "signature")
+    rows: Axis
+    cols: Axis
+    owners: Owners
+    shape: tuple[int, int]
+    largest_cell: int
+    signature: int  # the same in every process
 
-    def __init__(self, rows: Axis, cols: Axis, owners: Owners) -> None:
+    def __new__(cls, rows: Axis, cols: Axis, owners: Owners) -> Layout:
+        digests = rows.digest, cols.digest, owners.digest
+        if self := _in_use.get(digests):
+            return self
+        self = super().__new__(cls)
         self.rows, self.cols, self.owners = rows, cols, owners
         self.shape = rows.extent, cols.extent
-        self.digests = rows.digest, cols.digest, owners.digest
-        self._hash = hash(self.digests)
+        self.largest_cell = max(rows.sizes) * max(cols.sizes)
+        self.signature = hash(digests)
+        with _lock:
+            return _in_use.setdefault(digests, self)
+
+    def __reduce__(self) -> tuple[type[Layout], tuple[Axis, Axis, Owners]]:
+        return Layout, (self.rows, self.cols, self.owners)
 
     @property
+    @memoized()
     def T(self) -> Layout:
         """The layout of the transposed matrix, with every entry where it is."""
         return Layout(self.cols, self.rows, self.owners.T)
@@ -39,15 +61,6 @@ class Layout:
     def ranks(self) -> Indices:
         """The `grid`-shaped table of the ranks that own the cells."""
         return self.owners.table[:, :, 0]
-
-    @property
-    def signature(self) -> int:
-        """Equal layouts have the same one in every process."""
-        return self._hash
-
-    @property
-    def largest_cell(self) -> int:
-        return max(self.rows.sizes) * max(self.cols.sizes)
 
     def cell_shape(self, cell: Cell) -> tuple[int, int]:
         return self.rows.sizes[cell[0]], self.cols.sizes[cell[1]]
@@ -86,15 +99,9 @@ class Layout:
         self, top: int, bottom: int, left: int, right: int
     ) -> tuple[Layout, Sequence[slice], Sequence[slice]]:
         """The layout of a submatrix, and the local slices of each row and column part."""
-        rows, row_slices = self.rows.sliced(top, bottom)
-        cols, col_slices = self.cols.sliced(left, right)
+        rows, row_slices = self.rows.sliced(top, max(top, bottom))
+        cols, col_slices = self.cols.sliced(left, max(left, right))
         return Layout(rows, cols, self.owners), row_slices, col_slices
-
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Layout) and self.digests == other.digests
-
-    def __hash__(self) -> int:
-        return self._hash
 
     def __repr__(self) -> str:
         ranks = self.ranks.tolist() if self.ranks.size <= 32 else f"below {self.owners.span}"

@@ -25,9 +25,6 @@ class Store:
         self.weight = 0
         self.lock = Lock()
 
-    def resize(self, nbytes: int) -> None:
-        self.capacity = min(MAX_BYTES, nbytes)
-
     def put(self, key: Hashable, value: object, weight: int) -> None:
         with self.lock:
             if key not in self.entries:

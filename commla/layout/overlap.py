@@ -68,6 +68,15 @@ def overlap(source: Axis, target: Axis) -> Overlap:
     return Overlap(source, target)
 
 
+@memoized(lambda result: 3 * result[0].nbytes)
+def common_indices(one: Axis, i: int, other: Axis, j: int) -> tuple[Indices, Indices, Indices]:
+    """The indices that two parts share: locally in each of them, and globally."""
+    both, here, there = np.intersect1d(
+        one.indices(i), other.indices(j), assume_unique=True, return_indices=True
+    )
+    return here, there, both
+
+
 def _grouped(keys: Indices, others: Indices) -> dict[int, list[tuple[int, int]]]:
     groups: dict[int, list[tuple[int, int]]] = {}
     for pair, (key, other) in enumerate(zip(keys.tolist(), others.tolist(), strict=True)):

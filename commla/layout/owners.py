@@ -42,9 +42,7 @@ class Owners:
 
     def cells(self, rank: int) -> list[Cell]:
         """The cells that a rank holds, in row-major order."""
-        if rank < 0:
-            return []
-        if rank not in self._cells:
-            rows, cols, _ = (self.table == rank).nonzero()
-            self._cells[rank] = list(zip(rows.tolist(), cols.tolist(), strict=True))
-        return self._cells[rank]
+        if (cells := self._cells.get(rank)) is None:
+            rows, cols, _ = (self.table == rank).nonzero() if rank >= 0 else np.empty((3, 0))
+            cells = self._cells[rank] = list(zip(rows.tolist(), cols.tolist(), strict=True))
+        return cells

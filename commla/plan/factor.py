@@ -37,7 +37,12 @@ class FactorPlan:
     in_place: bool  # in the caller's matrix, with no working copy
     seconds: float
     total_bytes: int  # roughly
-    workspace_bytes: int
+    panel_bytes: int
+    copy_bytes: int  # of the full-size copies that are not the result
+
+    @property
+    def workspace_bytes(self) -> int:
+        return self.panel_bytes + self.copy_bytes
 
     @property
     def layered(self) -> bool:

@@ -117,9 +117,9 @@ def _costed(
         time += entry_bytes * sum(way.seconds_per_byte for way in ways)
         copying = entry_bytes * sum(way.kept.max() for way in ways) / machine.copy_bytes_per_second
         ragged = work.largest_cell * pr * pc / max(1, work.shape[0] * work.shape[1])
-        workspace = int(panel_bytes + ragged * _copy_bytes(job, pr, pc, layers))
+        sizes = int(panel_bytes), int(ragged * _copy_bytes(job, pr, pc, layers))
         plan = FactorPlan(
-            grid, block, width, spread, work, False, time + copying, int(total), workspace
+            grid, block, width, spread, work, False, time + copying, int(total), *sizes
         )
         yield plan
         if work == job.scratch:
@@ -128,7 +128,7 @@ def _costed(
             again *= work.shape[0] * work.shape[1] * entry_bytes
             time += again / (pr * pc) / machine.link_bytes_per_second
             changes: Any = {"seconds": IN_PLACE_BONUS * time, "total_bytes": int(total + again)}
-            yield replace(plan, in_place=True, workspace_bytes=int(panel_bytes), **changes)
+            yield replace(plan, in_place=True, copy_bytes=0, **changes)
 
 
 def _panel_seconds_per_byte(grid: Grid, topology: Topology) -> float:

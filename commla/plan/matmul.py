@@ -62,6 +62,10 @@ class MatmulPlan:
             -(-max(a.sizes) // size) for a, size in zip(self.axes, self.tile, strict=True)
         )
 
+    @cached_property
+    def first_round(self) -> Round:
+        return next(self.rounds())
+
     def rounds(self) -> Iterator[Round]:
         """Tile by tile of C, and along k within each."""
         row_tiles, col_tiles, k_tiles = (

@@ -28,7 +28,8 @@ class UpdatePlan(NamedTuple):
     axes: Axes  # C's rows and columns, and k, over the grid's three sides
     depth: int  # of a rank's k in one round
     seconds: float
-    workspace_bytes: int
+    panel_bytes: int
+    workspace_bytes: int  # with the sums, unless they go straight into C
 
     @property
     def sums(self) -> Layout:
@@ -87,5 +88,6 @@ def _costed(
         for part, source, target in [(1, a, left), (1, left.T, right), (0.5, sums, c)]
     )
     seconds = share * m * n * k / machine.products_per_second(dtype)
-    workspace = dtype.itemsize * (tile + PANEL_COPIES * (m + n) * depth)
-    return UpdatePlan(grid, axes, depth, seconds + dtype.itemsize * seconds_per_byte, workspace)
+    seconds += dtype.itemsize * seconds_per_byte
+    panels = dtype.itemsize * PANEL_COPIES * (m + n) * depth
+    return UpdatePlan(grid, axes, depth, seconds, panels, panels + dtype.itemsize * tile)

@@ -1,7 +1,6 @@
 """Which transport carries a transfer. All ranks call this together, and choose alike."""
 
 from commla.backend import HOST, Backend
-from commla.comm import settings
 from commla.comm.arena import MIN_SLOTS, Arena
 from commla.comm.buffers import MAX_CHUNK_BYTES, Budget
 from commla.comm.context import Context
@@ -15,20 +14,27 @@ from commla.comm.transports.staged import StagedTransport
 Transport = MessageTransport | NcclTransport
 
 
-def choose(context: Context, backend: Backend, budget: Budget, nbytes: int) -> Transport:
+def choose(context: Context, backend: Backend, nbytes: int) -> Transport:
     """For a transfer whose largest cell has `nbytes`."""
     if backend is not HOST:
-        return _between_gpus(connect(context), budget)
-    context = context.host
+        return _between_gpus(connect(context), Budget.within(context.memory_limit, backend))
+    chosen, is_large = context.terms.transports, nbytes >= MIN_SHARED_BYTES
+    if is_large not in chosen:
+        chosen[is_large] = _between_hosts(context.host, is_large)
+    return chosen[is_large]
+
+
+def _between_hosts(context: Context, is_large: bool) -> Transport:
+    options, topology, neighbours, _, budget, *_ = context.terms
     room = budget.slots * budget.chunk_bytes  # half of the buffers' share
-    wanted = nbytes >= MIN_SHARED_BYTES and room >= MIN_SLOTS * MAX_CHUNK_BYTES
-    if wanted and settings.current().shared_memory and context.topology.node_count < context.size:
+    wanted = is_large and options.shared_memory and room >= MIN_SLOTS * MAX_CHUNK_BYTES
+    if wanted and topology.node_count < context.size:
         if not context.has_sought_arena:
             context.arena, context.has_sought_arena = Arena.create(context.comm, room), True
         if arena := context.arena:
-            near = context.neighbours & arena.slots_of.keys()
-            return SharedMemoryTransport(context.comm, context.pool, budget, arena, frozenset(near))
-    return MessageTransport(context.comm, backend, context.pool, budget)
+            near = frozenset(neighbours & arena.slots_of.keys())
+            return SharedMemoryTransport(context.comm, context.pool, budget, arena, near)
+    return MessageTransport(context.comm, HOST, context.pool, budget)
 
 
 def _between_gpus(gpus: GpuContext, budget: Budget) -> Transport:

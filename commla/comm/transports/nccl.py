@@ -43,7 +43,7 @@ class NcclTransport:
                 arrivals.append((message, None))
             for peer in message.peers:
                 sends[message.origin != rank].append((payload, peer))
-                traffic.record(message.nbytes, off_node=peer not in self.gpus.neighbours)
+            traffic.record(message.nbytes, message.peers, self.gpus.terms.neighbours)
         for wave in zip(sends, receives, strict=True):
             self.comm.exchange(*wave)
         for arrival in arrivals:
