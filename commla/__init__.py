@@ -15,6 +15,7 @@ from commla.layout.constructors import block_cyclic, blocked
 from commla.layout.layout import Layout
 from commla.layout.topology import Tier
 from commla.linalg.factors import CholeskyFactor, LUFactor, cho_factor, cholesky, lu_factor, slogdet
+from commla.linalg.mixed import SolveReport
 from commla.linalg.norms import norm
 from commla.linalg.orthogonal import lstsq, qr
 from commla.linalg.parts import (
@@ -52,6 +53,7 @@ __all__ = [
     "LinAlgWarning",
     "Prediction",
     "Profile",
+    "SolveReport",
     "Tier",
     "Traffic",
     "add_to_diagonal",

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from commla.algorithms.gather import dealt
 from commla.algorithms.planning import require_room
 from commla.backend import HOST, Backend
 from commla.comm import settings
@@ -127,11 +128,7 @@ class Call(Agreement):
         array = self.shared_array(name, value)
         if array.ndim == 1:
             array = array[None] if row_vector else array[:, None]
-        layout = default_layout((array.shape[0], array.shape[1]), self.context.size)
-        M = allocate(self.context, self.backend, layout, array.dtype)
-        for rows, cols, block in M.blocks():
-            block[...] = self.backend.from_host(array[rows].take(cols, axis=1))
-        return M
+        return dealt(array, self.context, self.backend)
 
     def output(
         self, value: object, shape: tuple[int, int], dtype: DTypeLike, name: str = "out"

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
+from scipy.sparse import issparse
 
 from commla.algorithms import gather
 from commla.algorithms.trapezoid import fill_diagonal
@@ -129,6 +130,8 @@ def scatter(
     with Call("scatter", comm=comm) as call:
         call.place_on(device)
         if call.root(root) == call.context.rank:
+            if issparse(array):
+                raise TypeError("a DistMatrix is dense: scatter the sparse array's toarray()")
             backend = backend_of(array)
             values = backend.to_host(backend.asarray(array))
             if values.ndim not in (1, 2):

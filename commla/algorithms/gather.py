@@ -6,11 +6,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from commla.algorithms.planning import allocating
-from commla.backend import HOST
+from commla.backend import HOST, Backend
+from commla.comm.context import Context
 from commla.comm.gpus import moved
-from commla.comm.shards import Shards
+from commla.comm.shards import Shards, allocate
 from commla.comm.tasks import finish
 from commla.comm.transfer import Move, transfer
+from commla.layout.constructors import default_layout
 from commla.layout.layout import whole
 
 
@@ -22,6 +24,16 @@ def gather(A: Shards, root: int | None = None) -> NDArray[Any] | None:
         copy = A.new(layout, row_major=A.row_major)
     finish(transfer(Move(A, copy)))
     return copy.local if copy.cells else None
+
+
+def dealt(array: NDArray[Any], context: Context, backend: Backend) -> Shards:
+    """Local. A host array that every rank holds, in the default layout."""
+    layout = default_layout((array.shape[0], array.shape[1]), context.size)
+    M = allocate(context, backend, layout, array.dtype)
+    for rows, cols, block in M.blocks():
+        mine = array if block.shape == array.shape else array[rows].take(cols, axis=1)
+        block[...] = backend.from_host(mine)
+    return M
 
 
 def scatter(

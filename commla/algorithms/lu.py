@@ -5,14 +5,14 @@ from collections.abc import Callable
 from commla.algorithms import pivoting
 from commla.algorithms.lower_blocks import lower_moves
 from commla.algorithms.row_mask import RowMask
-from commla.algorithms.update import Work, product_pieces
+from commla.algorithms.update import Work, perform, product_pieces
 from commla.algorithms.working_copy import prepare
 from commla.comm.profile import phase
 from commla.comm.progress import tracked
 from commla.comm.shards import Shards
 from commla.comm.tasks import Task, finish, overlap
 from commla.comm.transfer import Move, fetch, transfer
-from commla.layout.axis import Axis, Indices
+from commla.layout.axis import Indices
 from commla.layout.grid import GridShape
 from commla.plan.factor import FactorPlan, diagonal_block
 
@@ -59,16 +59,22 @@ def _factor(
 ) -> int:
     """`A` and `factors` shrink to their trailing parts as the steps go. Returns `info`."""
     backend = A.backend
+    infos = []
 
-    async def factor_column(step: int, width: int) -> tuple[pivoting.Pivots, Shards]:
-        """The pivots, and L's block column at the ranks that update with it."""
+    async def factor_column(step: int, width: int) -> tuple[Shards, list[list[int]]]:
+        """L's block column, pivots first, at the ranks that update with it; and the row swaps."""
         column = A[:, :width]
         (panel,) = await fetch((column, plan.column_solvers(column.layout, step)))
         pivots = await factor_panel(panel)
-        (L,) = await fetch((panel, plan.left(column.layout)), borrow=False, background=True)
+        infos.append(pivots.info and step * plan.width + pivots.info)
+        rows, swaps = mask.retire(pivots.rows)
+        is_swapped = panel.layout.rows.count == 1
+        (L,) = await fetch((panel, plan.left(column.layout)), borrow=is_swapped, background=True)
+        for M in () if is_swapped else (L, panel) if plan.solves_in_place else (L,):
+            swap_rows(M, swaps)
         if not plan.solves_in_place:
             await transfer(Move(L, factors[:, :width]), background=True)
-        return pivots, L
+        return L.with_rows(rows), swaps
 
     async def solve_row(step: int, L11: Shards, A12: Shards) -> Shards:
         """U12 = L11^-1 A12, at the ranks that update with it."""
@@ -82,33 +88,29 @@ def _factor(
         await transfer(Move(U, factors[:width] if upper is None else upper[k, k.stop :]))
         return U
 
-    def pivoted(M: Shards, rows: Axis, swaps: list[list[int]]) -> Shards:
+    def swap_rows(M: Shards, swaps: list[list[int]]) -> None:
         for (part, _), array in M.cells.items():
             backend.swap_rows(array, swaps[part])
-        return M.with_rows(rows)
 
     def update(C: Shards, L: Shards, U: Shards) -> Work:
         """C -= L U"""
         if C.cells:
             yield from product_pieces(backend, L.local, U.local, C.local)
 
-    info = 0
     widths = [k.stop - k.start for k in plan.panels()]
     if widths:
-        pivots, L = finish(factor_column(0, widths[0]))
+        L, swaps = finish(factor_column(0, widths[0]))
     for step, width in enumerate(tracked(widths, "lu", A.context.rank, shrinking=True)):
-        if pivots.info and not info:
-            info = step * plan.width + pivots.info
-        rows, swaps = mask.retire(pivots.rows)
-        A, L = pivoted(A[:, width:], rows, swaps), pivoted(L, rows, swaps)
-        factors = factors[:, width:].with_rows(rows)
+        if width == A.shape[1]:
+            break
+        A, factors = (M[:, width:].with_rows(L.layout.rows) for M in (A, factors))
+        swap_rows(A, swaps)
         U = finish(solve_row(step, L[:width], A[:width]))
         A, L, factors = A[width:], L[width:], factors[width:]
         if step + 1 < len(widths):
             # Update the next panel first, and the rest while that panel is factored.
             ahead = widths[step + 1]
-            for piece in update(A[:, :ahead], L, U[:, :ahead]):
-                piece()
+            perform(update(A[:, :ahead], L, U[:, :ahead]))
             rest = update(A[:, ahead:], L, U[:, ahead:])
-            pivots, L = overlap(factor_column(step + 1, ahead), rest, backend)
-    return info
+            L, swaps = overlap(factor_column(step + 1, ahead), rest, backend)
+    return next(filter(None, infos), 0)

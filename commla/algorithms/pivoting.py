@@ -1,6 +1,7 @@
 """Choosing a panel's pivots and factoring it.
 
-The panel is overwritten with its rows of L, and with L and U in the pivot rows; no row moves.
+The panel is overwritten with its rows of L, and with L and U in the pivot rows. If one rank holds
+it, those are swapped to the front; otherwise no row moves.
 """
 
 from typing import NamedTuple
@@ -35,7 +36,9 @@ async def factor_panel(panel: Shards) -> Pivots:
 
 async def _announced(panel: Shards, pivots: Pivots | None) -> Pivots:
     """The pivots that the panel's first rank has."""
-    outcome = np.append(*pivots) if pivots else np.zeros(panel.shape[1] + 1, np.int64)
+    outcome = np.zeros(panel.shape[1] + 1, np.int64)
+    if pivots:
+        outcome[:-1], outcome[-1] = pivots
     await panel.context.broadcast(outcome, int(panel.layout.ranks[0, 0]))
     return Pivots(outcome[:-1], int(outcome[-1]))
 
@@ -43,7 +46,6 @@ async def _announced(panel: Shards, pivots: Pivots | None) -> Pivots:
 def _local_pivoting(panel: Shards) -> Pivots:
     """LAPACK's factorization of a panel that one rank holds."""
     swaps, info = panel.backend.lu(panel.local)
-    panel.backend.swap_rows(panel.local, swaps, undo=True)
     return Pivots(order_after(swaps, panel.shape[0])[: len(swaps)], info)
 
 

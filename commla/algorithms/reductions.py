@@ -8,10 +8,12 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from commla.algorithms.slabs import slab_bytes, slabs
+from commla.algorithms.trapezoid import MASKED_SIDE
 from commla.backend import Array
 from commla.comm.shards import Shards
 from commla.comm.tasks import finish
 from commla.comm.transfer import fetch
+from commla.plan.trapezoid import trapezoid_patches
 
 _COMBINERS = {"sum": (np.add, 0.0), "max": (np.maximum, -np.inf), "min": (np.minimum, np.inf)}
 
@@ -48,6 +50,15 @@ def sum_of_products(A: Shards, B: Shards) -> Any:
         return dtype.type(total[0].conj() if A.conj else total[0])
 
 
+def column_products(A: Shards, B: Shards) -> NDArray[Any]:
+    """The inner product of each pair of columns, for plain matrices of one layout."""
+    totals = np.zeros(A.shape[1], A.dtype)
+    for cell, a in A.cells.items():
+        products = (a.conj() * B.cells[cell]).sum(axis=0)
+        totals[A.layout.cols.indices(cell[1])] += A.backend.to_host(products)
+    return A.context.combine(totals, "sum")
+
+
 def over_columns(
     A: Shards, measure: Callable[[Array], Array], operation: str, dtype: DTypeLike = np.float64
 ) -> NDArray[Any]:
@@ -69,13 +80,16 @@ def over_columns(
 
 def hermitian_norm(A: Shards) -> float:
     """The 1-norm of the Hermitian matrix whose lower triangle is that of `A`."""
-    totals, backend, where = np.zeros(A.shape[1]), A.backend, A.backend.xp.where
+    totals, backend = np.zeros(A.shape[1]), A.backend
     with np.errstate(all="ignore"):
         for rows, cols, array in A.blocks():
-            for i, j in A.backend.strips(array):
-                if rows[i][-1] >= cols[j][0]:
-                    sizes = abs(array[i, j])
-                    down, across = map(backend.from_host, (rows[i, None], cols[None, j]))
-                    totals[cols[j]] += backend.to_host(where(down >= across, sizes, 0).sum(axis=0))
-                    totals[rows[i]] += backend.to_host(where(down > across, sizes, 0).sum(axis=1))
-    return float(A.context.combine(totals, "sum").max(initial=0))
+            for down, across, mask in trapezoid_patches(rows, cols, -1, MASKED_SIDE):
+                patch, patch_rows, patch_cols = array[down, across], rows[down], cols[across]
+                for i, j in backend.strips(patch):
+                    sizes = abs(patch[i, j])
+                    if mask is not None:
+                        sizes = backend.xp.where(backend.from_host(mask[i, j]), sizes, 0)
+                    totals[patch_cols[j]] += backend.to_host(sizes.sum(axis=0))
+                    totals[patch_rows[i]] += backend.to_host(sizes.sum(axis=1))
+        totals = A.context.combine(totals, "sum") + abs(diagonal(A).real)
+    return float(totals.max(initial=0))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from commla.algorithms.swaps import order_after, swap, swaps_to_front
+from commla.algorithms.swaps import order_after, swaps_to_front
 from commla.comm.shards import Shards
 from commla.layout.axis import Axis, Indices
 
@@ -13,33 +13,25 @@ class RowMask:
     def __init__(self, rows: Axis) -> None:
         self._initial = rows
         self._live = rows  # numbers the rows of the trailing matrix
-        self._held = [rows.indices(part) for part in range(rows.count)]  # in local order
-        self._swaps: list[list[int]] = [[] for _ in self._held]  # within each local array
-        self._fronts: list[list[int]] = []  # by step: how many rows of each part had retired
-        self._pivot_rows = [np.empty(0, np.int64)]
+        self._swaps: list[list[int]] = [[] for _ in rows.sizes]  # within each local array
+        self._fronts: list[list[int]] = []  # after each step: how many rows of each part retired
+        self._parts: list[Indices] = []  # by step: where each pivot lies
 
     def retire(self, pivots: Indices) -> tuple[Axis, list[list[int]]]:
         """Record a step's pivots, which are rows of the trailing matrix.
 
         Returns the trailing rows numbered anew, pivots first, and each part's swaps to match.
         """
-        parts, places = self._live.locate(pivots)
-        fronts = [len(swaps) for swaps in self._swaps]
-        originals, step_swaps = np.empty(len(pivots), np.int64), []
-        for part, front in enumerate(fronts):
-            live, chosen = self._held[part][front:], parts == part
-            originals[chosen] = live[places[chosen]]
-            step_swaps.append(swaps_to_front(places[chosen]))
-            swap(live, step_swaps[part])
-            self._swaps[part] += [front + place for place in step_swaps[part]]
-        self._fronts.append(fronts)
-        self._pivot_rows.append(originals)
-
         before = self._live
-        rest = tuple(
-            size - len(swaps) for size, swaps in zip(before.sizes, step_swaps, strict=True)
-        )
-        self._live = Axis.consecutive(rest)
+        parts, places = before.locate(pivots)
+        step_swaps = [swaps_to_front(places[parts == part]) for part in range(before.count)]
+        for swaps, more in zip(self._swaps, step_swaps, strict=True):
+            front = len(swaps)
+            swaps += [front + place for place in more]
+        self._fronts.append([len(swaps) for swaps in self._swaps])
+        self._parts.append(parts)
+        rest = [size - len(swaps) for size, swaps in zip(before.sizes, step_swaps, strict=True)]
+        self._live = Axis.consecutive(tuple(rest))
         if before.count == 1:
             return before, step_swaps
         lengths = np.concatenate([np.ones_like(parts), rest])
@@ -50,22 +42,29 @@ class RowMask:
 
         Returns the factors and the swaps that LAPACK would report for P.
         """
-        swaps = np.array(swaps_to_front(np.concatenate(self._pivot_rows)), np.int64)
+        local_swaps = [np.array(swaps, np.int64) for swaps in self._swaps]
+        for k, fronts in zip(panels[:-1], self._fronts, strict=False):
+            for (part, _), panel in factors[:, k].cells.items():
+                front = fronts[part]
+                factors.backend.swap_rows(panel[front:], local_swaps[part][front:] - front)
+        if self._initial.count == 1:
+            return factors, local_swaps[0]
+
+        held = [
+            self._initial.indices(part)[order_after(local_swaps[part], size)]
+            for part, size in enumerate(self._initial.sizes)
+        ]
+        pivot_parts = np.concatenate([np.empty(0, np.int64), *self._parts])
+        pivots = np.empty_like(pivot_parts)
+        for part, rows in enumerate(held):
+            pivots[pivot_parts == part] = rows[: len(local_swaps[part])]
+        swaps = np.array(swaps_to_front(pivots), np.int64)
         order = order_after(swaps, self._initial.extent)
         parts, _ = self._initial.locate(order)
-        for cell, array in factors.cells.items():
-            part = cell[0]
-            local_swaps = np.array(self._swaps[part], np.int64)
-            for k, fronts in zip(panels, self._fronts, strict=True):
-                front = fronts[part]
-                panel = factors[:, k].cells[cell]
-                factors.backend.swap_rows(panel[front:], local_swaps[front:] - front)
-            # The rows of a tall matrix that were never pivots are still out of order.
-            front = len(local_swaps)
-            held, wanted = self._held[part][front:], order[parts == part][front:]
-            if not np.array_equal(held, wanted):
-                by_row = held.argsort()
-                factors.backend.permute_rows(
-                    array[front:], by_row[held[by_row].searchsorted(wanted)]
-                )
+        # The rows of a tall matrix that were never pivots are still out of order.
+        for (part, _), array in factors.cells.items():
+            front = len(local_swaps[part])
+            rows, wanted = held[part][front:], order[parts == part][front:]
+            by_row = rows.argsort()
+            factors.backend.permute_rows(array[front:], by_row[rows[by_row].searchsorted(wanted)])
         return factors.with_rows(Axis(np.ones_like(parts), parts, self._initial.count)), swaps

@@ -20,7 +20,6 @@ from commla.algorithms.trapezoid import (
 from commla.algorithms.triangle import mirror_lower
 from commla.algorithms.update import Work, product_pieces
 from commla.backend import HOST
-from commla.comm.buffers import Budget
 from commla.comm.shards import Shards
 from commla.comm.tasks import finish, overlap
 from commla.comm.transfer import Move, fetch
@@ -28,6 +27,9 @@ from commla.layout.constructors import default_layout
 from commla.layout.layout import Layout
 from commla.plan.symmetric import UpdatePlan, plan_update
 from commla.plan.volume import held_entries
+
+MIRRORED_COLUMNS = 512  # of B, for which a mirrored copy of all of S repays its time
+SMALL_CELL = 1 << 18  # a smaller one is mirrored in less time than it takes to halve it
 
 
 def gram(
@@ -88,12 +90,14 @@ def symmetric_product(
     S = S if lower else _adjoint(S, conjugate)
     n, block = S.shape[0], diagonal_block_size(S, reserved)
     nbytes = int(held_entries(S.layout, S.context.size).max()) * S.dtype.itemsize
-    if n <= block or 2 * nbytes <= Budget.within(S.context.memory_limit).algorithm_bytes - reserved:
+    fits = 2 * nbytes <= S.context.terms.budget.algorithm_bytes - reserved
+    repaid = B.shape[1] >= MIRRORED_COLUMNS or S.layout.largest_cell <= SMALL_CELL
+    if n <= block or (fits and repaid):
         full = S.copy()
         mirror_lower(full, conjugate)
         matmul(full, B, C, alpha, beta, reserved=reserved + nbytes)
         return
-    # There is no room for a mirrored copy of S, so only its diagonal blocks get one.
+    # Only the diagonal blocks get a mirrored copy.
     one, two = halves(n, block)
     for own, other, off in (one, two, _adjoint(S[two, one], conjugate)), (two, one, S[two, one]):
         symmetric_product(

@@ -24,9 +24,8 @@ def factorization_plan(
     if scratch is not None and (scratch.conj or scratch.dtype != A.dtype):
         scratch = None
     layouts = [M.layout if M else None for M in (out, scratch)]
-    job = Factorization(
-        kind, A.layout, layouts[0], A.dtype, layouts[1], settings.current().block_size
-    )
+    width, row_major = settings.current().block_size, bool(scratch and scratch.row_major)
+    job = Factorization(kind, A.layout, layouts[0], A.dtype, layouts[1], width, row_major)
     return plan_within_limit(A.context, lambda m: plan_factorization(job, m, grid), reserved)
 
 

@@ -5,6 +5,7 @@ Every kernel works in place, on views of either order.
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any, SupportsInt
 
 import numpy as np
@@ -163,6 +164,10 @@ class Backend(ABC):
     def frobenius_norm(self, a: Array) -> float:
         """Without overflow or underflow on the way."""
 
+    def reduced_precision(self) -> AbstractContextManager[object]:
+        """A block whose single-precision products may round their operands, if that is faster."""
+        return nullcontext()
+
     def gemm(
         self,
         a: Array,
@@ -214,7 +219,7 @@ class Backend(ABC):
         """P a = L U by partial pivoting. Returns the zero-based swaps and LAPACK's `info`."""
 
     @abstractmethod
-    def swap_rows(self, a: Array, swaps: Sequence[int] | Indices, *, undo: bool = False) -> None:
+    def swap_rows(self, a: Array, swaps: Sequence[int] | Indices) -> None:
         """Swap row `i` with row `swaps[i]`, for each `i` in turn."""
 
     def permute_rows(self, a: Array, order: Indices) -> None:

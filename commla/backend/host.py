@@ -178,26 +178,27 @@ class HostBackend(Backend):
             routine("getrf", a.dtype)(
                 *map(integer, a.shape), *matrix(columns), address(swaps), address(info)
             )
-            a[...] = columns
+            if columns is not a:
+                a[...] = columns
         return (swaps - 1).tolist(), int(info[0])
 
-    def swap_rows(self, a: Array, swaps: Sequence[int] | Array, *, undo: bool = False) -> None:
+    def swap_rows(self, a: Array, swaps: Sequence[int] | Array) -> None:
         if a.size == 0 or len(swaps) == 0:
             return
         if is_column_major(a):
             pivots = np.add(swaps, 1, dtype=INTEGER)
             routine("laswp", a.dtype)(
                 integer(a.shape[1]), *matrix(a), integer(1), integer(len(swaps)),
-                address(pivots), integer(-1 if undo else 1),
+                address(pivots), integer(1),
             )  # fmt: skip
         else:
-            self.permute_rows(a, self.order_after(swaps, len(a), undo))
+            self.permute_rows(a, self.order_after(swaps, len(a)))
 
-    def order_after(self, swaps: Sequence[int] | Array, count: int, undo: bool) -> Array:
+    def order_after(self, swaps: Sequence[int] | Array, count: int) -> Array:
         """Which of `count` rows ends up in each place."""
-        order = np.arange(count, dtype=np.float64)[:, None]
-        self.swap_rows(order, swaps, undo=undo)
-        return order[:, 0].astype(np.int64)
+        order = np.arange(count, dtype=np.int64)
+        self.swap_rows(order.view(np.float64)[:, None], swaps)  # LAPACK only moves the bits
+        return order
 
     def _move_rows(self, a: Array, sources: Array, targets: Array) -> None:
         a[targets] = a[sources]

@@ -84,13 +84,26 @@ def cho_factor(
     with Call("cho_factor", a, out) as call:
         call.flags(lower=lower)
         A, target, sides = _checked(call, call.square("a", a), overwrite_a, check_finite, out, grid)
+    factor = cholesky_factor(A, lower, target, overwrite_a, sides, call.reserved_bytes)
+    return CholeskyFactor(wrap(factor, out), bool(lower))
+
+
+def cholesky_factor(
+    A: Shards,
+    lower: bool,
+    out: Shards | None,
+    overwrite: bool,
+    grid: GridShape | None,
+    reserved: int,
+) -> Shards:
+    """L or U, for arguments that have been checked."""
     if not lower:  # A^T = L L^H makes A = U^H U with U = L^T
         flipped = A.T
-        A, target = flipped, flipped if target is A else target and target.T
-    L, info = cholesky_algorithm.cholesky(A, target, overwrite_a, sides, call.reserved_bytes)
+        A, out = flipped, flipped if out is A else out and out.T
+    L, info = cholesky_algorithm.cholesky(A, out, overwrite, grid, reserved)
     if info:
         raise LinAlgError(f"{info}-th leading minor of the array is not positive definite")
-    return CholeskyFactor(wrap(L if lower else L.T, out), bool(lower))
+    return L if lower else L.T
 
 
 def lu_factor(
@@ -106,14 +119,14 @@ def lu_factor(
     The factors go into `out`, which may be `a`, or else stay in the layout they were made in.
     `grid=(rows, cols, layers)` overrules the planner.
     """
-    factor = quiet_lu_factor(a, overwrite_a, check_finite, out, grid)
+    factor = _quiet_lu_factor(a, overwrite_a, check_finite, out, grid)
     if factor.info:
         message = f"Diagonal number {factor.info} is exactly zero. Singular matrix."
         warnings.warn(message, LinAlgWarning, stacklevel=2)
     return factor
 
 
-def quiet_lu_factor(
+def _quiet_lu_factor(
     a: DistMatrix,
     overwrite_a: bool,
     check_finite: bool,
@@ -132,7 +145,7 @@ def slogdet(a: DistMatrix) -> SlogdetResult:
     """The sign and the logarithm of the determinant's magnitude; (0, -inf) if it is zero."""
     with Call("slogdet", a) as call:
         call.square("a", a)
-    return quiet_lu_factor(a, overwrite_a=False, check_finite=True).slogdet()
+    return _quiet_lu_factor(a, overwrite_a=False, check_finite=True).slogdet()
 
 
 def _checked(

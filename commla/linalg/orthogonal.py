@@ -10,7 +10,7 @@ from commla.arithmetic import as_given
 from commla.checks import Call, shards_of
 from commla.linalg.norms import norm
 from commla.linalg.products import matmul
-from commla.linalg.solves import RightHandSide
+from commla.linalg.right_hand_side import RightHandSide
 from commla.matrix import DistMatrix
 
 DRIVERS = (None, "gelsd", "gelsy", "gelss")

@@ -25,6 +25,7 @@ class Factorization(NamedTuple):
     dtype: np.dtype[Any]
     scratch: Layout | None  # a matrix of the caller's that may serve as the working copy
     width: int | None = None  # of the panels, if the user has set it
+    row_major: bool = False  # the order of that matrix
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,6 +13,7 @@ CALL_SECONDS = 10e-6  # and for one kernel
 PIVOT_PLANNING_SECONDS = 0.6e-3  # a panel's transfers are planned anew if rows are distributed
 FAN_IN = 4  # ranks whose winners meet in one game of a tournament
 PANEL_SLOWDOWN = 2.2  # a panel's flops against GEMM's
+LAPACK_SIDE = 700  # at which its own factorizations reach half of GEMM's rate
 
 
 class Candidates(NamedTuple):
@@ -95,4 +96,8 @@ def estimate(
     scratch = tall + (passes > 1) * 3 * FAN_IN * nb
     panel_entries = nb * (2 * (tall + wide) / layers + solving + scratch + 2 * nb)
     seconds = computing + overhead + copied * dtype.itemsize / machine.copy_bytes_per_second
+    is_lapacks = (ranks == 1) & (block >= max(m, n)) & (not machine.gpu)
+    lapack_slowdown = 1 + LAPACK_SIDE / k / machine.threads**2
+    seconds = np.where(is_lapacks, products * lapack_slowdown / rate + STEP_SECONDS / 2, seconds)
+    panel_entries = np.where(is_lapacks, 0, panel_entries)
     return Estimates(seconds, *(x * dtype.itemsize for x in (moved, busiest, panel_entries)))

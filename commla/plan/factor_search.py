@@ -79,6 +79,10 @@ def _candidates(job: Factorization, machine: Machine, shape: GridShape | None) -
                 (block, width) for block, width in cuts if width <= max(widest, min(own, default=0))
             }
     table = np.hstack([shapes.repeat(len(cuts), axis=0), np.tile(sorted(cuts), (len(shapes), 1))])
+    # One rank may leave it all to LAPACK, unless that would take a copy in another order.
+    copies = machine.gpu or (job.kind == "lu" and job.row_major)
+    if shape in (None, (1, 1, 1)) and not (job.width or copies):
+        table = np.vstack([table, [1, 1, 1, *[max(1, *job.a.shape)] * 2]])
     return Candidates(*table.T)
 
 

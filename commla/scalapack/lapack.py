@@ -1,6 +1,7 @@
 """Factorizations, solves and inverses. Each returns ScaLAPACK's `info`."""
 
 from commla.algorithms.cholesky import cholesky
+from commla.algorithms.factored import Factored
 from commla.algorithms.inverse import (
     first_zero_pivot,
     invert_from_cholesky,
@@ -8,8 +9,7 @@ from commla.algorithms.inverse import (
     invert_triangle,
 )
 from commla.algorithms.lu import lu
-from commla.algorithms.permute import permute_rows
-from commla.algorithms.triangular import Triangle, solve_triangular
+from commla.algorithms.triangular import Triangle
 from commla.comm.shards import Shards
 from commla.scalapack.pblas import trsm
 from commla.scalapack.pivots import Pivots
@@ -23,8 +23,7 @@ def potrf(uplo: str, A: Shards, reserved: int) -> int:
 
 def potrs(uplo: str, A: Shards, B: Shards, reserved: int) -> int:
     """B = A^-1 B, from potrf's factor"""
-    L = A if uplo == "L" else A.H
-    solve_triangular([Triangle(L, lower=True), Triangle(L.H, lower=False)], B, reserved)
+    Factored.cholesky(A if uplo == "L" else A.H).solve(B, B, reserved)
     return 0
 
 
@@ -49,12 +48,8 @@ def getrf(A: Shards, ipiv: Pivots, reserved: int) -> int:
 
 def getrs(trans: str, A: Shards, ipiv: Pivots, B: Shards, reserved: int) -> int:
     """B = op(A)^-1 B, from getrf's factors"""
-    order, flipped = ipiv.order(), trans != "N"
-    if not flipped:
-        permute_rows(B, order, B, reserved)
-    solve_triangular([Triangle(A, True, not flipped), Triangle(A, False, flipped)], B, reserved)
-    if flipped:
-        permute_rows(B, order.argsort(), B, reserved)
+    factored = Factored.lu(A, ipiv.order()) if trans == "N" else Factored.lu(A.T, ipiv.order()).T
+    factored.solve(B, B, reserved)
     return 0
 
 

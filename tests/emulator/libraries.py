@@ -12,19 +12,30 @@ from .runtime import at
 DTYPES = {"s": np.dtype("f"), "d": np.dtype("d"), "c": np.dtype("F"), "z": np.dtype("D")}
 LOWER, LEFT = 0, 0
 WORKSPACE = 7
+TF32 = 3
 
 
 class _Library:
     create = staticmethod(itertools.count(1).__next__)
+
+    def __init__(self):
+        self.math_modes = {}
 
     def __getattr__(self, name):
         """dgemm is _gemm for doubles. It checks its arguments now, and returns what runs later."""
         if name.endswith("_bufferSize"):
             return lambda *_: WORKSPACE
         prepare = partial(object.__getattribute__(self, "_" + name[1:]), DTYPES[name[0]])
-        return lambda handle, *args: streams.current().submit(
-            np.errstate(all="ignore")(prepare(*args))
-        )
+
+        def call(handle, *args):
+            self.rounds = self.math_modes.get(handle) == TF32 and name[0] in "sc"
+            streams.current().submit(np.errstate(all="ignore")(prepare(*args)))
+
+        return call
+
+    def setMathMode(self, handle, mode):
+        assert mode in (0, TF32)
+        self.math_modes[handle] = mode
 
 
 class Cublas(_Library):
@@ -38,7 +49,8 @@ class Cublas(_Library):
         b = _matrix(b, (n, k) if op_b else (k, n), ldb, dtype)
         c, scalars = _matrix(c, (m, n), ldc, dtype), (_scalar(alpha, dtype), _scalar(beta, dtype))
         gemm = get_blas_funcs("gemm", dtype=dtype)
-        return lambda: np.copyto(c, gemm(scalars[0], a, b, scalars[1], c, op_a, op_b))
+        read = _as_tf32 if self.rounds else np.asarray
+        return lambda: np.copyto(c, gemm(scalars[0], read(a), read(b), scalars[1], c, op_a, op_b))
 
     def _syrk(self, dtype, uplo, op, n, k, alpha, a, lda, beta, c, ldc):
         a, c = _matrix(a, (k, n) if op else (n, k), lda, dtype), _matrix(c, (n, n), ldc, dtype)
@@ -77,6 +89,12 @@ class Cusolver(_Library):
 def _matrix(address, shape, leading, dtype):
     assert leading >= max(1, shape[0])
     return at(address, shape, dtype, (dtype.itemsize, leading * dtype.itemsize))
+
+
+def _as_tf32(a):
+    """With ten bits after the point."""
+    bits = np.ascontiguousarray(a).view(np.uint32)
+    return ((bits + 0x1000) & np.uint32(0xFFFFE000)).view(a.dtype)
 
 
 def _scalar(address, dtype):

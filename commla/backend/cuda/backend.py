@@ -1,7 +1,8 @@
 """CuPy arrays, with cuBLAS, cuSOLVER and one copy kernel. Kernels are queued, and not awaited."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from itertools import groupby
 from operator import itemgetter
@@ -157,6 +158,16 @@ class CudaBackend(Backend):
     def frobenius_norm(self, a: Array) -> float:
         return math.hypot(*map(_norm, self._pieces(a)))
 
+    @contextmanager
+    def reduced_precision(self) -> Iterator[None]:
+        try:
+            for libraries in self._handles:
+                libraries.allow_tf32(True)
+            yield
+        finally:
+            for libraries in self._handles:
+                libraries.allow_tf32(False)
+
     def _gemm(
         self,
         a: Array,
@@ -214,9 +225,9 @@ class CudaBackend(Backend):
         swaps = np.clip(outcome[1:] - 1, np.arange(min(a.shape)), len(a) - 1)
         return swaps.tolist(), int(outcome[0])
 
-    def swap_rows(self, a: Array, swaps: Sequence[int] | Indices, *, undo: bool = False) -> None:
+    def swap_rows(self, a: Array, swaps: Sequence[int] | Indices) -> None:
         if a.size:
-            self.permute_rows(a, HOST.order_after(swaps, len(a), undo))
+            self.permute_rows(a, HOST.order_after(swaps, len(a)))
 
     def _move_rows(self, a: Array, sources: Indices, targets: Indices) -> None:
         rows = self.allocate((len(sources), a.shape[1]), a.dtype, row_major=not is_column_major(a))

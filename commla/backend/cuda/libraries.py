@@ -14,6 +14,7 @@ OPERATIONS = {b"N": cublas.CUBLAS_OP_N, b"T": cublas.CUBLAS_OP_T, b"C": cublas.C
 SIDES = {b"L": cublas.CUBLAS_SIDE_LEFT, b"R": cublas.CUBLAS_SIDE_RIGHT}
 TRIANGLES = {b"L": cublas.CUBLAS_FILL_MODE_LOWER, b"U": cublas.CUBLAS_FILL_MODE_UPPER}
 DIAGONALS = {False: cublas.CUBLAS_DIAG_NON_UNIT, True: cublas.CUBLAS_DIAG_UNIT}
+DEFAULT_MATH, TF32_TENSOR_OP_MATH = 0, 3  # of cublasMath_t; CuPy has no name for the second
 
 
 class Libraries:
@@ -24,6 +25,9 @@ class Libraries:
 
     def __init__(self) -> None:
         self._blas, self._solver = cublas.create(), cusolver.create()
+
+    def allow_tf32(self, allowed: bool) -> None:
+        cublas.setMathMode(self._blas, TF32_TENSOR_OP_MATH if allowed else DEFAULT_MATH)
 
     def gemm(
         self, op_a: bytes, a: Array, op_b: bytes, b: Array, c: Array, alpha: complex, beta: complex

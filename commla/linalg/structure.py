@@ -1,0 +1,87 @@
+"""What `assume_a` makes of a matrix: which entries count, and how it is factored."""
+
+import warnings
+
+import numpy as np
+from scipy.linalg import LinAlgError, LinAlgWarning
+
+from commla.algorithms.condition import inverse_norm
+from commla.algorithms.factored import Factored
+from commla.algorithms.lu import lu
+from commla.algorithms.reductions import hermitian_norm
+from commla.algorithms.swaps import order_after
+from commla.algorithms.triangle import keep_band, mirror_lower
+from commla.algorithms.triangular import Triangle
+from commla.checks import Call
+from commla.comm.shards import Shards
+from commla.layout.grid import GridShape
+from commla.linalg.factors import cholesky_factor
+from commla.linalg.norms import matrix_norm
+from commla.linalg.solves import require_regular
+
+ALIASES = {
+    None: "general",
+    "gen": "general",
+    "pos": "positive definite",
+    "sym": "symmetric",
+    "her": "hermitian",
+}
+BANDS = {  # the diagonals below and above the main one that are read
+    "diagonal": (0, 0),
+    "tridiagonal": (1, 1),
+    "lower triangular": (None, 0),
+    "upper triangular": (0, None),
+}
+MIRRORED = ("symmetric", "hermitian")
+NAMES = ("general", "banded", "positive definite", *MIRRORED, *BANDS)
+SAFE_MARGIN = 1e4  # a first estimate this far from the warning's threshold needs no refining
+
+
+class Structure:
+    def __init__(self, call: Call, assume_a: str | None, lower: bool) -> None:
+        self.name, self.lower = ALIASES.get(assume_a, str(assume_a)), bool(lower)
+        if self.name not in NAMES:
+            raise ValueError(f"{assume_a!r} is not a recognized matrix structure")
+        call.depends_on(assume_a=self.name, lower=self.lower)
+        self.is_definite = self.name == "positive definite"
+        self.is_triangular = self.name.endswith("triangular")
+        self.changes_entries = self.name in MIRRORED or self.name in BANDS
+
+    def impose(self, A: Shards) -> None:
+        """Overwrite the entries that are not read with those that the structure implies."""
+        if self.name in BANDS:
+            keep_band(A, *BANDS[self.name])
+        if self.name in MIRRORED:
+            mirror_lower(A if self.lower else A.T, conjugate=self.name == "hermitian")
+
+    def norm(self, A: Shards) -> float:
+        """The 1-norm."""
+        return hermitian_norm(A if self.lower else A.T) if self.is_definite else matrix_norm(A, 1)
+
+    def factor(
+        self, A: Shards, out: Shards | None, overwrite: bool, grid: GridShape | None, reserved: int
+    ) -> Factored:
+        """Raises LinAlgError if the factors would be singular."""
+        if self.is_definite:
+            C = cholesky_factor(A, self.lower, out, overwrite, grid, reserved)
+            return Factored.cholesky(C if self.lower else C.H)
+        if self.is_triangular:
+            require_regular(triangle := Triangle(A, self.name.startswith("lower")))
+            return Factored((triangle,))
+        LU, swaps, info = lu(A, out, overwrite, grid, reserved)
+        if info:
+            raise LinAlgError(f"Matrix is singular: pivot {info} is exactly zero.")
+        return Factored.lu(LU, order_after(swaps, len(swaps)))
+
+
+def judge_condition(factored: Factored, norm: float, reserved: int) -> None:
+    """Warn the public function's caller if a solution may have no correct digit."""
+    T = factored.triangles[0].T
+    if 0 in T.shape:
+        return
+    epsilon = float(np.finfo(T.dtype).eps)
+    suspicious = 1 / (SAFE_MARGIN * epsilon) / norm if norm else 0
+    condition = norm * inverse_norm(factored, suspicious, reserved)
+    if not condition * epsilon <= 1:
+        message = f"Ill-conditioned matrix (rcond={1 / condition:.6g}): result may not be accurate."
+        warnings.warn(message, LinAlgWarning, stacklevel=3)
