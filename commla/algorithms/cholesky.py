@@ -1,11 +1,10 @@
 """2.5D Cholesky factorization, right-looking, with a look-ahead of one panel."""
 
-from functools import partial
-
 import numpy as np
 
 from commla.algorithms.lower_blocks import lower_moves
-from commla.algorithms.update import Work, perform, product_pieces
+from commla.algorithms.lower_update import LowerUpdate
+from commla.algorithms.update import perform
 from commla.algorithms.working_copy import prepare
 from commla.comm.profile import phase
 from commla.comm.progress import tracked
@@ -15,7 +14,6 @@ from commla.comm.transfer import Move, fetch, transfer
 from commla.layout.grid import GridShape
 from commla.layout.layout import whole
 from commla.plan.factor import FactorPlan, diagonal_block
-from commla.plan.staircase import lower_patches
 
 
 @phase("cholesky")
@@ -62,23 +60,16 @@ def _factor(A: Shards, factor: Shards, plan: FactorPlan) -> list[int]:
         await transfer(Move(L.H, LH), *keep, background=True)
         return L, LH
 
-    def update(C: Shards, L: Shards, LH: Shards) -> Work:
-        """C -= L L^H, on and below the diagonal."""
-        for cell, c in C.cells.items():
-            for rows, cols, diagonal in lower_patches(C.layout, cell, plan.block):
-                a, b = L.local[rows], LH.local[:, cols]
-                if diagonal:
-                    yield partial(A.backend.subtract_gram, a, b, c[rows, cols])
-                else:
-                    yield from product_pieces(A.backend, a, b, c[rows, cols])
-
-    for step, k in enumerate(tracked(plan.panels(), "cholesky", A.context.rank, shrinking=True)):
-        if step == 0:
-            L, LH = finish(factor_panel(step, k))
-            continue
-        # The last panel updates this one first, and the rest while this one is factored.
-        A22, width = A[k.start :, k.start :], k.stop - k.start
-        perform(update(A22[:, :width], L, LH[:, :width]))
-        rest = update(A22[width:, width:], L[width:], LH[:, width:])
+    panels = plan.panels()
+    if not panels:
+        return []
+    L, LH = finish(factor_panel(0, panels[0]))
+    trailing = LowerUpdate(A, plan.stair, panels[0].stop)
+    for step, k in enumerate(tracked(panels[1:], "cholesky", A.context.rank, shrinking=True), 1):
+        # A22 -= L21 L21^H: first in this panel, and in the rest while this one is factored
+        width = k.stop - k.start
+        perform(trailing.add(L, LH[:, :width], k.start, -1))
+        trailing.restore(k.stop)
+        rest = trailing.add(L[width:], LH[:, width:], k.stop, -1)
         L, LH = overlap(factor_panel(step, k), rest, A.backend)
     return [start + int(info) for start, info in infos if info]

@@ -9,15 +9,18 @@ from commla.algorithms.factored import Factored
 from commla.algorithms.gather import dealt, gather
 
 MAX_ITERATIONS = 4
+SAFE_MARGIN = 1e4  # a first estimate this far below 1 / eps needs no refining
 
 
-def inverse_norm(A: Factored, refine_above: float, reserved: int = 0) -> float:
-    """A lower bound on the 1-norm of the inverse, seldom off by more than a small factor.
+def estimate_condition(A: Factored, norm: float, reserved: int = 0) -> float:
+    """A lower bound in the 1-norm, given the matrix's, seldom off by more than a small factor.
 
-    One iteration gives the order of magnitude; more follow only above `refine_above`.
+    One iteration gives the order of magnitude; more follow only for a large condition.
     """
     T, adjoint = A.triangles[0].T, A.H
-    n = T.shape[0]
+    n, suspicious = T.shape[0], 1 / (SAFE_MARGIN * float(np.finfo(T.dtype).eps))
+    if n == 0:
+        return 1
 
     def solve(factored: Factored, b: NDArray[Any]) -> NDArray[Any]:
         X = dealt(b.astype(T.dtype), T.context, T.backend)
@@ -36,6 +39,6 @@ def inverse_norm(A: Factored, refine_above: float, reserved: int = 0) -> float:
             gradient = solve(adjoint, np.where(size > 0, y[:, :1] / size, 1))
             y = solve(A, np.eye(n, 1, -int(abs(gradient).argmax())))
             previous, estimate = estimate, float(np.maximum(estimate, abs(y).sum()))
-            if not previous < estimate > refine_above:
+            if not (previous < estimate and norm * estimate > suspicious):
                 break
-    return estimate
+    return norm * estimate

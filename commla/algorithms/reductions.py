@@ -8,12 +8,11 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from commla.algorithms.slabs import slab_bytes, slabs
-from commla.algorithms.trapezoid import MASKED_SIDE
 from commla.backend import Array
 from commla.comm.shards import Shards
 from commla.comm.tasks import finish
 from commla.comm.transfer import fetch
-from commla.plan.trapezoid import trapezoid_patches
+from commla.plan.staircase import SIDE, staircase
 
 _COMBINERS = {"sum": (np.add, 0.0), "max": (np.maximum, -np.inf), "min": (np.minimum, np.inf)}
 
@@ -82,8 +81,9 @@ def hermitian_norm(A: Shards) -> float:
     """The 1-norm of the Hermitian matrix whose lower triangle is that of `A`."""
     totals, backend = np.zeros(A.shape[1]), A.backend
     with np.errstate(all="ignore"):
-        for rows, cols, array in A.blocks():
-            for down, across, mask in trapezoid_patches(rows, cols, -1, MASKED_SIDE):
+        for cell, array in A.cells.items():
+            rows, cols = A.layout.rows.indices(cell[0]), A.layout.cols.indices(cell[1])
+            for down, across, mask in staircase(A.layout, cell, -1, SIDE).exact_patches():
                 patch, patch_rows, patch_cols = array[down, across], rows[down], cols[across]
                 for i, j in backend.strips(patch):
                     sizes = abs(patch[i, j])

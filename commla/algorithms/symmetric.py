@@ -2,23 +2,21 @@
 
 from collections.abc import Sequence
 from functools import partial
-from itertools import chain
 
 import numpy as np
 
+from commla.algorithms.lower_update import LowerUpdate
 from commla.algorithms.matmul import matmul
 from commla.algorithms.planning import allocating, plan_within_limit
 from commla.algorithms.trapezoid import (
-    MASKED_SIDE,
     diagonal_block_size,
     halves,
-    lower_views,
     make_diagonal_real,
     scale_lower,
     transfer_lower,
 )
 from commla.algorithms.triangle import mirror_lower
-from commla.algorithms.update import Work, product_pieces
+from commla.algorithms.update import Work, perform
 from commla.backend import HOST
 from commla.comm.shards import Shards
 from commla.comm.tasks import finish, overlap
@@ -151,32 +149,28 @@ def _add_lower_product(
     with allocating(C.context, plan.sums if apart else None, plan.panel_bytes, C.backend):
         if apart:
             sums = C.new(plan.sums, dtype, row_major=C.row_major, zeroed=True)
-    side = min(MASKED_SIDE, diagonal_block_size(sums, reserved + plan.workspace_bytes))
-    factor = alpha.conjugate() if sums.conj else alpha
+    is_symmetric = B is None and C.backend is HOST and sums.cells and _is_on_diagonal(sums)
+    lower = LowerUpdate(sums, plan.stair, sums.shape[1] if is_symmetric else 0)
 
-    async def panels(layouts: tuple[Layout, Layout] | None) -> list[Shards]:
-        if layouts is None:
-            return []
+    async def panels(layouts: tuple[Layout, Layout]) -> list[Shards]:
         (a,) = await fetch((A, layouts[0]), dtype=dtype, background=True)
         # What a rank has just received of A need not come again as part of A^H.
         source = _adjoint(B or a, conjugate)
         return [a, *await fetch((source, layouts[1]), dtype=dtype, background=True)]
 
     def product(a: Shards, b: Shards) -> Work:
-        conjugates = a.conj != sums.conj, b.conj != sums.conj
-        if B is None and C.backend is HOST and sums.cells and _is_on_diagonal(sums):
-            yield partial(
-                HOST.add_gram, a.local, sums.local, factor, hermitian=conjugate, conj=conjugates[0]
-            )
-            return
-        for _, rows, cols, c in lower_views(sums, 0, side):
-            operands = a.local[rows], b.local[:, cols], c
-            yield from product_pieces(C.backend, *operands, factor, 1, *conjugates)
+        if not is_symmetric:
+            return lower.add(a, b, 0, alpha)
+        factor, conj = alpha.conjugate() if sums.conj else alpha, a.conj != sums.conj
+        syrk = partial(HOST.add_gram, a.local, sums.local, factor, hermitian=conjugate, conj=conj)
+        return iter([syrk])
 
     rounds = plan.rounds()
     held = finish(panels(next(rounds)))
-    for following in chain(rounds, [None]):
+    for following in rounds:
         held = overlap(panels(following), product(*held))
+    perform(product(*held))
+    lower.restore(sums.shape[1])
     if sums is not C:
         transfer_lower(Move(sums, C, 1, 1), 0, reserved + plan.workspace_bytes)
 

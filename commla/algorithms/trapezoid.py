@@ -12,10 +12,9 @@ from commla.comm.shards import Shards
 from commla.comm.tasks import finish
 from commla.comm.transfer import Move, transfer
 from commla.layout.owners import Cell
-from commla.plan.trapezoid import trapezoid_patches
+from commla.plan.staircase import SIDE, staircase
 
 MAX_BLOCK = 256
-MASKED_SIDE = 128
 BLOCK_COPIES = 8  # of a diagonal block, that fit in the workspace beside what works on them
 
 
@@ -31,35 +30,36 @@ def halves(n: int, block: int) -> tuple[slice, slice]:
     return slice(0, half), slice(half, n)
 
 
-def lower_views(
-    A: Shards, offset: int = 0, side: int = MASKED_SIDE
-) -> Iterator[tuple[Cell, slice, slice, Array]]:
+def _lower_views(A: Shards, offset: int) -> Iterator[tuple[Cell, slice, slice, Array]]:
     """Local patches that cover the trapezoid, to be changed in place before the next is taken.
 
     A patch on the diagonal is a copy, of which only the trapezoid's entries are written back.
     """
-    xp = A.backend.xp
     for cell, array in A.cells.items():
-        indices = A.layout.rows.indices(cell[0]), A.layout.cols.indices(cell[1])
-        for rows, cols, mask in trapezoid_patches(*indices, offset, side):
+        for rows, cols, mask in staircase(A.layout, cell, offset, SIDE).exact_patches():
             view = array[rows, cols]
             if mask is None:
                 yield cell, rows, cols, view
             else:
                 copy = view.copy(order="K")
                 yield cell, rows, cols, copy
-                xp.copyto(view, copy, where=A.backend.from_host(mask))
+                A.backend.xp.copyto(view, copy, where=A.backend.from_host(mask))
 
 
 def scale_lower(A: Shards, factor: complex, offset: int = 0) -> None:
     if factor != 1:
-        for *_, view in lower_views(A, offset):
+        for *_, view in _lower_views(A, offset):
             A.backend.scale(view, factor.conjugate() if A.conj else factor)
 
 
 def fill_lower(A: Shards, value: complex, offset: int = 0) -> None:
-    for *_, view in lower_views(A, offset):
+    for *_, view in _lower_views(A, offset):
         view[...] = value.conjugate() if A.conj else value
+
+
+def zero_above(A: Shards, offset: int = 0) -> None:
+    """Clear all but the trapezoid."""
+    fill_lower(A.T, 0, -offset - 1)
 
 
 def fill_diagonal(A: Shards, value: complex) -> None:
@@ -74,14 +74,14 @@ def make_diagonal_real(A: Shards) -> None:
 
 def copy_lower(source: Shards, target: Shards, offset: int = 0) -> None:
     """Between matrices of one layout and conjugation, so nothing is communicated."""
-    for cell, rows, cols, view in lower_views(target, offset):
+    for cell, rows, cols, view in _lower_views(target, offset):
         view[...] = source.cells[cell][rows, cols]
 
 
 def full_triangle(T: Shards, lower: bool, unit: bool = False) -> Shards:
     """A copy with zeros in the other triangle, and with ones on a `unit` diagonal."""
     copy = T.copy()
-    fill_lower(copy.T if lower else copy, 0, -1)
+    zero_above(copy if lower else copy.T)
     if unit:
         fill_diagonal(copy, 1)
     return copy

@@ -61,6 +61,10 @@ class Backend(ABC):
         """Raw memory for messages."""
         return self.xp.empty(nbytes, np.uint8)
 
+    def try_out(self, nbytes: int) -> None:
+        """Take so much memory, and give it back unused."""
+        self.buffer(nbytes)
+
     @abstractmethod
     def asarray(self, value: Any) -> Array:
         """Any library's array on this device, as this backend's, without a copy."""
@@ -199,10 +203,6 @@ class Backend(ABC):
         conj_b: bool,
     ) -> None:
         """The same for a column-major `c`, when nothing is empty."""
-
-    @abstractmethod
-    def subtract_gram(self, a: Array, a_adjoint: Array, c: Array) -> None:
-        """c -= a a^H, in the lower triangle alone. `a` is row-major and a^H column-major."""
 
     @abstractmethod
     def solve_triangular(

@@ -83,10 +83,3 @@ def triangular_operands(
         side, t, b, lower = b"R", t.T, b.T, not lower
     op, t = operand(t, conj)
     return side, b"L" if lower == (op == b"N") else b"U", op, t, b
-
-
-def gram_operands(
-    a: NDArray[Any], a_adjoint: NDArray[Any], c: NDArray[Any]
-) -> tuple[bool, NDArray[Any], NDArray[Any]]:
-    """c -= a a^H as y -= x^H x, on column-major arrays: whether y is c and not c^T, x and y."""
-    return (True, a_adjoint, c) if is_column_major(c) else (False, a.T, c.T)

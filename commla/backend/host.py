@@ -1,6 +1,7 @@
 """NumPy arrays, with SciPy's BLAS and LAPACK as their kernels."""
 
 import math
+import mmap
 from collections.abc import Sequence
 from typing import Any
 
@@ -55,6 +56,9 @@ class HostBackend(Backend):
         if padded and m and m * dtype.itemsize % regions.ALIASING_STRIDE == 0:
             return make((m + CACHE_LINE // dtype.itemsize, n), dtype, order="F")[:m]
         return make(shape, dtype, order="F")
+
+    def try_out(self, nbytes: int) -> None:
+        mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE).close()  # which leaves malloc's heap as it is
 
     def packed(
         self,
@@ -124,12 +128,6 @@ class HostBackend(Backend):
                 op_a, op_b, integer(m), integer(n), integer(k), scalar(alpha, dtype),
                 *matrix(a), *matrix(b), scalar(beta, dtype), *matrix(c),
             )  # fmt: skip
-
-    def subtract_gram(self, a: Array, a_adjoint: Array, c: Array) -> None:
-        if is_column_major(c):  # the one of the two that BLAS takes as it lies
-            self.add_gram(a_adjoint.T, c, -1, hermitian=True, conj=True)
-        else:
-            self.add_gram(a, c, -1, hermitian=True, conj=False)
 
     def add_gram(self, a: Array, c: Array, alpha: complex, *, hermitian: bool, conj: bool) -> None:
         """c += alpha a a^H, or alpha a a^T, in the lower triangle alone, with a conjugated."""

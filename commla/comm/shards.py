@@ -182,8 +182,7 @@ def allocate(
 
 
 def try_workspace(context: Context, backend: Backend, nbytes: int) -> None:
-    """Take so much memory, and give it back unused."""
-    _promised(context, backend, nbytes, None, lambda: backend.buffer(nbytes))
+    _promised(context, backend, nbytes, None, lambda: backend.try_out(nbytes))
 
 
 def _promised(
@@ -200,5 +199,5 @@ def _promised(
     promises.shape = shape or promises.shape
     try:
         return take()
-    except MemoryError:
+    except (MemoryError, OSError):
         raise promises.broken(promises.nbytes - nbytes) from None

@@ -11,7 +11,7 @@ from scipy.linalg import LinAlgError, LinAlgWarning
 from commla.algorithms import cholesky as cholesky_algorithm
 from commla.algorithms.lu import lu
 from commla.algorithms.reductions import diagonal
-from commla.algorithms.triangle import zero_above
+from commla.algorithms.trapezoid import zero_above
 from commla.checks import Call
 from commla.comm.shards import Shards
 from commla.layout.grid import GridShape

@@ -8,7 +8,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from commla import summaries
 from commla.algorithms.reductions import sum_of_products
-from commla.algorithms.triangle import mirror_lower, zero_above
+from commla.algorithms.trapezoid import zero_above
+from commla.algorithms.triangle import mirror_lower
 from commla.checks import Call, require_castable
 from commla.matrix import DistMatrix
 

@@ -1,11 +1,7 @@
 """What `assume_a` makes of a matrix: which entries count, and how it is factored."""
 
-import warnings
+from scipy.linalg import LinAlgError
 
-import numpy as np
-from scipy.linalg import LinAlgError, LinAlgWarning
-
-from commla.algorithms.condition import inverse_norm
 from commla.algorithms.factored import Factored
 from commla.algorithms.lu import lu
 from commla.algorithms.reductions import hermitian_norm
@@ -34,7 +30,6 @@ BANDS = {  # the diagonals below and above the main one that are read
 }
 MIRRORED = ("symmetric", "hermitian")
 NAMES = ("general", "banded", "positive definite", *MIRRORED, *BANDS)
-SAFE_MARGIN = 1e4  # a first estimate this far from the warning's threshold needs no refining
 
 
 class Structure:
@@ -72,16 +67,3 @@ class Structure:
         if info:
             raise LinAlgError(f"Matrix is singular: pivot {info} is exactly zero.")
         return Factored.lu(LU, order_after(swaps, len(swaps)))
-
-
-def judge_condition(factored: Factored, norm: float, reserved: int) -> None:
-    """Warn the public function's caller if a solution may have no correct digit."""
-    T = factored.triangles[0].T
-    if 0 in T.shape:
-        return
-    epsilon = float(np.finfo(T.dtype).eps)
-    suspicious = 1 / (SAFE_MARGIN * epsilon) / norm if norm else 0
-    condition = norm * inverse_norm(factored, suspicious, reserved)
-    if not condition * epsilon <= 1:
-        message = f"Ill-conditioned matrix (rcond={1 / condition:.6g}): result may not be accurate."
-        warnings.warn(message, LinAlgWarning, stacklevel=3)

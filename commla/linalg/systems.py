@@ -1,15 +1,21 @@
 """Solving a system from its matrix: factor, judge the condition, and solve."""
 
+import warnings
 from typing import Any
 
+import numpy as np
+from scipy.linalg import LinAlgWarning
+
+from commla.algorithms.condition import estimate_condition
 from commla.algorithms.inverse import invert_from_cholesky, invert_from_lu, invert_triangle
 from commla.algorithms.triangle import mirror_lower
 from commla.checks import Call
 from commla.comm.tasks import finish
 from commla.comm.transfer import Move, transfer
 from commla.linalg.mixed import SolveReport, solve_mixed
+from commla.linalg.norms import matrix_norm
 from commla.linalg.right_hand_side import RightHandSide, System
-from commla.linalg.structure import Structure, judge_condition
+from commla.linalg.structure import Structure
 from commla.matrix import DistMatrix
 
 
@@ -64,7 +70,7 @@ def solve(
     else:
         norm = structure.norm(A)
         factored = structure.factor(A, None, overwrite_a, sides, call.reserved_bytes)
-        judge_condition(factored, norm, call.reserved_bytes)
+        _warn_if_ill_conditioned(estimate_condition(factored, norm, call.reserved_bytes), A.dtype)
         x = system.solved_with(factored.T if transposed else factored)
     return (x, report) if full_output else x
 
@@ -91,7 +97,6 @@ def inv(
     structure.impose(X)
     norm, reserved = structure.norm(X), call.reserved_bytes
     factored = structure.factor(X, X, True, sides, reserved)
-    judge_condition(factored, norm, reserved)
     first = factored.triangles[0]
     if factored.rows is not None:
         invert_from_lu(X, factored.rows, reserved)
@@ -100,4 +105,11 @@ def inv(
         mirror_lower(first.T, conjugate=True)
     else:
         invert_triangle(first, reserved)
+    _warn_if_ill_conditioned(norm * matrix_norm(X, 1), X.dtype)
     return DistMatrix(X)
+
+
+def _warn_if_ill_conditioned(condition: float, dtype: np.dtype[Any]) -> None:
+    if not condition * float(np.finfo(dtype).eps) <= 1:
+        message = f"Ill-conditioned matrix (rcond={1 / condition:.6g}): result may not be accurate."
+        warnings.warn(message, LinAlgWarning, stacklevel=3)

@@ -33,6 +33,7 @@ class FactorPlan:
     grid: Grid
     block: int  # of the working layout; small blocks balance the load
     width: int  # of a panel, in whole blocks; wide panels make GEMM fast
+    stair: int  # the side of the steps in which Cholesky follows the diagonal
     spread: int  # over how many ranks of a grid row a block column may be solved
     work: Layout  # the trailing matrix: block-cyclic, in partial sums over the layers
     in_place: bool  # in the caller's matrix, with no working copy

@@ -7,6 +7,7 @@ from numpy.typing import NDArray
 
 from commla.layout.axis import Indices
 from commla.plan.machine import Machine
+from commla.plan.staircase import SIDE
 
 STEP_SECONDS = 200e-6  # Python's time for one panel
 CALL_SECONDS = 10e-6  # and for one kernel
@@ -39,6 +40,11 @@ def solver_spread(kind: str, cols: Any, layers: Any, blocks: Any) -> Any:
     Cholesky uses all that hold a part. LU would pay for more of them with a longer tournament.
     """
     return layers * (np.minimum(cols, blocks) if kind == "cholesky" else 1)
+
+
+def stair_side(width: Any, machine: Machine) -> Any:
+    """Narrow panels are a sign of little memory, and small stairs save less of the matrix."""
+    return np.minimum(2 * width, SIDE * machine.grain)
 
 
 def estimate(
@@ -95,6 +101,7 @@ def estimate(
     solving = tall * (holders > 1) + wide * (pivoting & (pr * layers > 1))
     scratch = tall + (passes > 1) * 3 * FAN_IN * nb
     panel_entries = nb * (2 * (tall + wide) / layers + solving + scratch + 2 * nb)
+    panel_entries += (not pivoting) * stair_side(nb, machine) * np.minimum(tall, wide)
     seconds = computing + overhead + copied * dtype.itemsize / machine.copy_bytes_per_second
     is_lapacks = (ranks == 1) & (block >= max(m, n)) & (not machine.gpu)
     lapack_slowdown = 1 + LAPACK_SIDE / k / machine.threads**2

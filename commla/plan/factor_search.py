@@ -15,7 +15,7 @@ from commla.layout.memo import memoized
 from commla.layout.topology import Topology
 from commla.plan.choosing import best_plan
 from commla.plan.factor import Factorization, FactorPlan
-from commla.plan.factor_cost import Candidates, estimate, solver_spread
+from commla.plan.factor_cost import Candidates, estimate, solver_spread, stair_side
 from commla.plan.flow import flow
 from commla.plan.machine import Machine, NoRoomError
 from commla.plan.placement import placements
@@ -108,6 +108,7 @@ def _costed(
     rows, cols = Axis.cyclic(job.a.shape[0], block, pr), Axis.cyclic(job.a.shape[1], block, pc)
     callers = [job.a] if job.out is None else [job.a, job.out]
     spread = int(solver_spread(job.kind, pc, layers, width // block))
+    stair = int(stair_side(width, machine))
     entry_bytes = job.dtype.itemsize / (2 if job.kind == "cholesky" else 1)  # a triangle is half
 
     def transfers(grid: Grid) -> list[tuple[Layout, Layout]]:
@@ -123,7 +124,7 @@ def _costed(
         ragged = work.largest_cell * pr * pc / max(1, work.shape[0] * work.shape[1])
         sizes = int(panel_bytes), int(ragged * _copy_bytes(job, pr, pc, layers))
         plan = FactorPlan(
-            grid, block, width, spread, work, False, time + copying, int(total), *sizes
+            grid, block, width, stair, spread, work, False, time + copying, int(total), *sizes
         )
         yield plan
         if work == job.scratch:

@@ -1,39 +1,75 @@
-"""A rank's share of a lower triangle, as a few large rectangles and the diagonal blocks."""
+"""A cell's share of a lower trapezoid, in any layout, as a few large rectangles."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
 
 from commla.layout.layout import Layout
 from commla.layout.memo import memoized
 from commla.layout.owners import Cell
 
+SIDE = 128  # of a stair; smaller ones waste less above the diagonal, and take more calls
+
 
 class Patch(NamedTuple):
     rows: slice
     cols: slice
-    diagonal: bool
+    crossed: int  # how many of its first rows reach over the diagonal
 
 
-@memoized(lambda patches: 250 * len(patches))
-def lower_patches(layout: Layout, cell: Cell, block: int) -> list[Patch]:
-    """Cover a cell's entries on and below the diagonal, in a layout of square blocks."""
-    rows, cols = layout.rows.indices(cell[0]), layout.cols.indices(cell[1])
-    firsts = cols[::block]
-    tops = rows.searchsorted(firsts).tolist()
-    below = rows.searchsorted(firsts + block).tolist()
+class Staircase:
+    """The entries with `j <= i + offset`, in stairs of at most `side` local rows and columns."""
 
-    def cover(start: int, stop: int, bottom: int) -> Iterator[Patch]:
-        """Block columns `start:stop`, down to the local row `bottom`."""
-        middle = start + max(1, (stop - start) // 2)
-        left = slice(start * block, min(middle * block, len(cols)))
-        if middle == start + 1:
-            yield Patch(slice(tops[start], below[start]), left, diagonal=True)
-            yield Patch(slice(below[start], bottom), left, diagonal=False)
-        else:
-            yield Patch(slice(tops[middle], bottom), left, diagonal=False)
-            yield from cover(start, middle, tops[middle])
-        if middle < stop:
-            yield from cover(middle, stop, bottom)
+    def __init__(self, layout: Layout, cell: Cell, offset: int, side: int) -> None:
+        rows, cols = layout.rows.indices(cell[0]), layout.cols.indices(cell[1])
+        self.height, self.width = len(rows), len(cols)
+        self._tops = rows.searchsorted(cols - offset)  # each column's first row that belongs
+        self._edges = [0]
+        while (left := self._edges[-1]) < self.width:
+            top = self._tops[left]
+            level, near = self._tops.searchsorted([top + 1, top + side]).tolist()
+            self._edges.append(max(level, min(near, left + side)))
 
-    patches = cover(0, len(firsts), len(rows)) if len(firsts) else ()
-    return [patch for patch in patches if patch.rows.start < patch.rows.stop]
+    def patches(self, cols: slice = slice(None), bottom: int | None = None) -> Iterator[Patch]:
+        """Cover some local columns down to a local row. Halving them keeps most patches wide."""
+        left, right, _ = cols.indices(self.width)
+        if left >= right:
+            return
+        inner = self._edges[bisect_right(self._edges, left) : bisect_left(self._edges, right)]
+        edges = [left, *inner, right]
+        tops = self._tops[edges[:-1]].tolist()
+        uncovered = [(0, len(tops), self.height if bottom is None else bottom)]
+        while uncovered:
+            first, last, end = uncovered.pop()
+            if tops[first] >= end:
+                continue
+            if last - first == 1:
+                crossed = min(end, int(self._tops[edges[last] - 1])) - tops[first]
+                yield Patch(slice(tops[first], end), slice(edges[first], edges[last]), crossed)
+                continue
+            middle = (first + last) // 2
+            if tops[middle] < end:
+                yield Patch(slice(tops[middle], end), slice(edges[first], edges[middle]), 0)
+            uncovered += (middle, last, end), (first, middle, min(end, tops[middle]))
+
+    def exact_patches(self) -> Iterator[tuple[slice, slice, NDArray[np.bool_] | None]]:
+        """Rows and columns, and the mask of the entries that belong, unless all do."""
+        for rows, cols, crossed in self.patches():
+            full = rows.start + crossed
+            if crossed:
+                yield slice(rows.start, full), cols, ~self.above(slice(rows.start, full), cols)
+            if full < rows.stop:
+                yield slice(full, rows.stop), cols, None
+
+    def above(self, rows: slice, cols: slice) -> NDArray[np.bool_]:
+        """Which of some local entries are outside the trapezoid, in column-major order."""
+        heights = (self._tops[cols, None] - rows.start).astype(np.int16)
+        return (np.arange(rows.stop - rows.start, dtype=np.int16) < heights).T
+
+
+@memoized(lambda stairs: 10 * stairs.width)
+def staircase(layout: Layout, cell: Cell, offset: int, side: int) -> Staircase:
+    return Staircase(layout, cell, offset, side)

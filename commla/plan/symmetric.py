@@ -16,6 +16,7 @@ from commla.plan.flow import flow
 from commla.plan.machine import COPY_BYTES_PER_SECOND, Machine, NoRoomError
 from commla.plan.matmul import Axes, working_layouts
 from commla.plan.placement import placements
+from commla.plan.staircase import SIDE
 
 MAX_DEPTH = 512  # of a round along k; a longer one makes GEMM no faster
 MIN_DEPTH = 8
@@ -27,6 +28,7 @@ class UpdatePlan(NamedTuple):
     grid: Grid
     axes: Axes  # C's rows and columns, and k, over the grid's three sides
     depth: int  # of a rank's k in one round
+    stair: int  # the side of the steps in which the products follow the diagonal
     seconds: float
     panel_bytes: int
     workspace_bytes: int  # with the sums, unless they go straight into C
@@ -79,7 +81,7 @@ def _costed(
     m, n, k = (max(axis.sizes) for axis in axes)
     left, right, sums = working_layouts(grid, *axes)
     tile = 0 if sums == c else m * n
-    room = (machine.memory_limit // dtype.itemsize - tile) // (PANEL_COPIES * (m + n))
+    room = (machine.memory_limit // dtype.itemsize - tile) // ((PANEL_COPIES + 1) * (m + n))
     depth = min(k, max(MIN_DEPTH, min(room, max(MAX_DEPTH, ROUND_ENTRIES // (m + n)))))
     # Only axes that are dealt out cyclically leave every rank half of its entries to skip.
     share = 0.5 if all(x.count == 1 or len(x.parts) >= 2 * x.count for x in axes[:2]) else 1
@@ -89,5 +91,6 @@ def _costed(
     )
     seconds = share * m * n * k / machine.products_per_second(dtype)
     seconds += dtype.itemsize * seconds_per_byte
-    panels = dtype.itemsize * PANEL_COPIES * (m + n) * depth
-    return UpdatePlan(grid, axes, depth, seconds, panels, panels + dtype.itemsize * tile)
+    stair = min(SIDE * machine.grain, max(MIN_DEPTH, 2 * room))
+    panels = dtype.itemsize * (PANEL_COPIES * (m + n) * depth + min(m, n) * stair)
+    return UpdatePlan(grid, axes, depth, stair, seconds, panels, panels + dtype.itemsize * tile)

@@ -52,12 +52,6 @@ class Cublas(_Library):
         read = _as_tf32 if self.rounds else np.asarray
         return lambda: np.copyto(c, gemm(scalars[0], read(a), read(b), scalars[1], c, op_a, op_b))
 
-    def _syrk(self, dtype, uplo, op, n, k, alpha, a, lda, beta, c, ldc):
-        a, c = _matrix(a, (k, n) if op else (n, k), lda, dtype), _matrix(c, (n, n), ldc, dtype)
-        alpha, beta = _scalar(alpha, dtype), _scalar(beta, dtype)
-        syrk = get_blas_funcs("syrk", dtype=dtype)
-        return lambda: np.copyto(c, syrk(alpha, a, beta, c, op, uplo == LOWER))
-
     def _trsm(self, dtype, side, uplo, op, diag, m, n, alpha, t, ldt, b, ldb):
         t = _matrix(t, (m, m) if side == LEFT else (n, n), ldt, dtype)
         b, alpha = _matrix(b, (m, n), ldb, dtype), _scalar(alpha, dtype)

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from commla.backend.base import Array, Backend, Copy, DType, Region
-from commla.backend.blas import gram_operands, is_column_major, operand, triangular_operands
+from commla.backend.blas import is_column_major, operand, triangular_operands
 from commla.backend.cuda import nccl, offload, pinned, streams
 from commla.backend.cuda.combine import combine
 from commla.backend.cuda.ferry import Ferry
@@ -184,17 +184,6 @@ class CudaBackend(Backend):
         """`gemm` on host arrays, in at most `limit` bytes of this GPU's memory."""
         room = min(self.memory_bytes, self._free_bytes()) // self.sharers
         offload.gemm(self, min(int(OFFLOAD_SHARE * room), limit or room), *arguments)
-
-    def subtract_gram(self, a: Array, a_adjoint: Array, c: Array) -> None:
-        if a.size == 0:
-            return
-        if c.dtype.kind == "c":  # CuPy has no herk
-            updated = self._in_columns(c)
-            self.gemm(a, a_adjoint, updated, -1, 1)
-            _copy_lower(updated, c)
-        else:
-            lower, x, c = gram_operands(a, a_adjoint, c)
-            self._libraries.subtract_syrk(b"L" if lower else b"U", x, c)
 
     def solve_triangular(
         self, t: Array, b: Array, *, lower: bool, unit: bool = False, conj: bool = False

@@ -38,14 +38,6 @@ class Libraries:
             scalars.ctypes.data, *_matrix(a), *_matrix(b), scalars[1:].ctypes.data, *_matrix(c),
         )  # fmt: skip
 
-    def subtract_syrk(self, uplo: bytes, x: Array, c: Array) -> None:
-        """c -= x^T x"""
-        scalars = np.array([-1, 1], c.dtype)
-        getattr(cublas, _named("syrk", c))(
-            self._blas, TRIANGLES[uplo], OPERATIONS[b"T"], len(c), len(x),
-            scalars.ctypes.data, *_matrix(x), scalars[1:].ctypes.data, *_matrix(c),
-        )  # fmt: skip
-
     def trsm(self, side: bytes, uplo: bytes, op: bytes, t: Array, b: Array, unit: bool) -> None:
         one = np.ones(1, b.dtype)
         getattr(cublas, _named("trsm", b))(
