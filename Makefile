@@ -5,7 +5,7 @@ make test-gpu run them on GPUs, with each transport; `make gpu` adds the GPU ben
 make conformance
               run netlib's ScaLAPACK testers on the drop-in (Debian's scalapack-mpi-test)
 make lint     run ruff, mypy and import-linter
-make bench    time each operation beside its peers
+make bench    time each operation beside its peers, and write build/benchmarks.html
 make extras   install the examples' packages, without which their tests are skipped
 make clean    remove .venv and the caches
 
@@ -104,6 +104,7 @@ lint: setup
 	$(BIN)/lint-imports
 
 bench: setup
+	$(if $(VENV),$(PY) -m pip install --quiet --disable-pip-version-check --editable '.[bench]')
 	$(PY) -m benchmarks --mpiexec="$(MPIEXEC)" $(addprefix --ranks=,$(RANKS)) $(ARGS)
 
 clean:

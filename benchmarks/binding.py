@@ -1,7 +1,10 @@
 """Finds a ScaLAPACK library that shares mpi4py's MPI, and calls it through ctypes."""
 
 import ctypes
+import os
+import shutil
 import sys
+import tempfile
 from collections.abc import Callable, Iterator
 from ctypes.util import find_library
 from functools import partial
@@ -11,15 +14,19 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 
+from benchmarks.cases import DTYPES
 from benchmarks.operands import Part
 
 
 class Scalapack:
-    """A ScaLAPACK library with 32-bit integers, on the world communicator."""
+    """A ScaLAPACK library with 32-bit integers, on the world communicator.
 
-    def __init__(self, path: str) -> None:
+    Without a path, routines are found by name in the whole process, as a compiled program's are.
+    """
+
+    def __init__(self, path: str | None, mode: int = ctypes.DEFAULT_MODE) -> None:
         self.path = path
-        self._library = ctypes.CDLL(path)
+        self._library = ctypes.CDLL(path, mode)
         self._contexts: dict[tuple[int, int], int] = {}
         if _mpi_address(self._library) != _mpi_address(ctypes.CDLL(MPI.__file__)):
             raise OSError(f"{path} is linked to a different MPI library from mpi4py's")
@@ -32,27 +39,43 @@ class Scalapack:
             self._contexts[grid] = handle.value
         return self._contexts[grid]
 
-    def bind(self, name: str, *arguments: Any) -> Callable[[], None]:
-        """A Fortran call, ready to run. A `Part` stands for the four arguments A, 1, 1, DESCA."""
-        routine = self._library[f"{name}_"]
-        routine.restype = None
-        pointers = [pointer for argument in arguments for pointer in self._pointers(argument)]
+    def bind(self, name: str, *arguments: Any) -> Callable[[], Any]:
+        """A Fortran call, ready to run. A `Part` stands for the arguments A, IA, JA and DESCA."""
+        routine, dtype = self._library[f"{name}_"], np.dtype(DTYPES[name[1]])
+        real = np.ctypeslib.as_ctypes_type(np.finfo(dtype).dtype)
+        routine.restype = real if name.endswith("lange") else None
+        pointers = [p for argument in arguments for p in self._pointers(argument, dtype)]
         lengths = [ctypes.c_size_t(len(text)) for text in arguments if isinstance(text, str)]
         return partial(routine, *pointers, *lengths)
 
-    def _pointers(self, argument: Any) -> list[Any]:
+    def _pointers(self, argument: Any, dtype: np.dtype[Any]) -> list[Any]:
         match argument:
             case str():
                 return [argument.encode()]
             case int():
                 return [ctypes.byref(ctypes.c_int(argument))]
             case float():
-                return [ctypes.byref(ctypes.c_double(argument))]
-            case Part(shape, (grid, block), rows, _, local):
-                fields = [1, self.context(grid), *shape, block, block, 0, 0, max(1, len(rows))]
-                descriptor = np.array(fields, dtype=np.intc)
-                return [p for item in (local, 1, 1, descriptor) for p in self._pointers(item)]
+                argument = np.array([argument], dtype)
+            case Part(corner=(top, left), layout=(grid, block), storage=storage):
+                fields = [1, self.context(grid), *argument.whole_shape, block, block, 0, 0]
+                descriptor = np.array([*fields, max(1, len(storage))], dtype=np.intc)
+                items = storage, top + 1, left + 1, descriptor
+                return [p for item in items for p in self._pointers(item, dtype)]
         return [argument.ctypes.data_as(ctypes.c_void_p)]
+
+
+def beside_drop_in(path: str) -> tuple[Scalapack, Scalapack]:
+    """ScaLAPACK alone and ScaLAPACK behind the drop-in, in a process under `commla exec`.
+
+    The drop-in also takes the calls that ScaLAPACK makes to itself. So the first is a second copy
+    of the library, which is bound to its own symbols.
+    """
+    ctypes.CDLL(path, ctypes.RTLD_GLOBAL)
+    with tempfile.TemporaryDirectory() as folder:
+        alone = Scalapack(
+            shutil.copy(path, Path(folder, "libpeer.so")).as_posix(), os.RTLD_DEEPBIND
+        )
+    return alone, Scalapack(None)
 
 
 def find_scalapack() -> Scalapack | None:

@@ -1,15 +1,19 @@
-"""Starts the two children, one after the other, and joins their results."""
+"""Starts a child with a given number of BLAS threads, and reads what it sends."""
 
 import os
 import shlex
 import shutil
 import subprocess
 import sys
+from collections import deque
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from queue import Empty, SimpleQueue
+from threading import Thread
 from typing import Any
 
-from benchmarks import machine
-from benchmarks.records import Row, Settings, receive
+from benchmarks.records import MARKER, receive
 
 ROOT = Path(__file__).resolve().parent.parent
 KERNEL_OVERRIDES = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
@@ -21,6 +25,7 @@ THREAD_COUNTS = (
     "VECLIB_MAXIMUM_THREADS",
 )
 GRACE_SECONDS = 10
+CHATTER_LINES = 10  # of other output, which is shown only after a failure
 
 
 class LaunchError(Exception):
@@ -29,18 +34,6 @@ class LaunchError(Exception):
 
 def default_mpiexec() -> list[str]:
     return [shutil.which("mpiexec", path=Path(sys.executable).parent) or "mpiexec"]
-
-
-def run(settings: Settings, mpiexec: list[str], timeout: float) -> tuple[dict[str, str], list[Row]]:
-    # Under `-m mpi4py` an exception on one rank aborts the others instead of leaving them waiting.
-    ranks = [*mpiexec, "-n", str(settings.ranks), sys.executable, "-m", "mpi4py"]
-    distributed = child([*ranks, "-m", "benchmarks.distributed", settings.encode()], 1, timeout)
-    print("timing SciPy", file=sys.stderr)
-    serial = child(
-        [sys.executable, "-m", "benchmarks.serial", settings.encode()], machine.cores(), timeout
-    )
-    rows = [Row(**row | {"scipy": serial["seconds"][row["name"]]}) for row in distributed["rows"]]
-    return distributed["setup"] | serial["setup"], rows
 
 
 def child(command: list[str], threads: int, timeout: float) -> dict[str, Any]:
@@ -63,11 +56,50 @@ def child_environment(threads: int) -> dict[str, str]:
 
 
 def output_of(command: list[str], environment: dict[str, str], timeout: float) -> str:
+    with _started(command, environment) as job:
+        output, _ = job.communicate(timeout=timeout)
+    if job.returncode:
+        raise subprocess.CalledProcessError(job.returncode, command, output)
+    return output
+
+
+def replies(
+    command: list[str], environment: dict[str, str], patience: float
+) -> Iterator[dict[str, Any]]:
+    """What a command sends, as it comes, until it ends or is silent for `patience` seconds."""
+    lines: SimpleQueue[str | None] = SimpleQueue()
+    chatter: deque[str] = deque(maxlen=CHATTER_LINES)
+
+    def read(stream: Iterable[str]) -> None:
+        for line in stream:
+            lines.put(line)
+        lines.put(None)
+
+    try:
+        with _started(command, environment) as job:
+            Thread(target=read, args=[job.stdout], daemon=True).start()
+            while (line := lines.get(timeout=patience)) is not None:
+                if MARKER in line:
+                    yield receive(line)
+                else:
+                    chatter.append(line)
+            status = job.wait(GRACE_SECONDS)
+    except (Empty, subprocess.TimeoutExpired):
+        raise LaunchError(f"no reply for {patience:g} s; see --timeout") from None
+    except OSError as error:
+        raise LaunchError(str(error)) from None
+    if status:
+        print(*chatter, sep="", end="", file=sys.stderr)
+        raise LaunchError(f"exit status {status}")
+
+
+@contextmanager
+def _started(command: list[str], environment: dict[str, str]) -> Iterator[subprocess.Popen[str]]:
     job = subprocess.Popen(
         command, env=environment, stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, text=True
     )
     try:
-        output, _ = job.communicate(timeout=timeout)
+        yield job
     finally:
         # subprocess.run would kill the launcher outright, which can orphan its ranks.
         job.terminate()
@@ -75,6 +107,3 @@ def output_of(command: list[str], environment: dict[str, str], timeout: float) -
             job.wait(GRACE_SECONDS)
         except subprocess.TimeoutExpired:
             job.kill()
-    if job.returncode:
-        raise subprocess.CalledProcessError(job.returncode, command, output)
-    return output

@@ -1,80 +1,108 @@
 """The input matrices, made without commla so that they can judge its results."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
-from numpy.typing import NDArray
+from mpi4py import MPI
 
 from benchmarks.cases import Case, Cyclic
+from benchmarks.operations import OPERATIONS
+from benchmarks.operations.description import Operand
+from benchmarks.probes import Array, Matrix
 
-Array = NDArray[np.float64]
-Indices = NDArray[np.intp]
-
-STRIP_ENTRIES = 1 << 16
+STRIP_ENTRIES = 1 << 15
+DIAGONAL = 2
+GRADING, GRADING_FLOOR = 0.7, 1e-4
 
 
 @dataclass(frozen=True)
 class Part:
-    """One rank's part of a block-cyclic matrix, with its global row and column indices."""
+    """One rank's part of a view, which starts at `corner` of a block-cyclic matrix."""
 
     shape: tuple[int, int]
+    corner: tuple[int, int]
     layout: Cyclic
-    rows: Indices
-    cols: Indices
-    local: Array
+    rows: Array  # of `local`, counted within the view
+    cols: Array
+    storage: Array  # the local array of the whole matrix
+
+    @property
+    def whole_shape(self) -> tuple[int, int]:
+        return self.corner[0] + self.shape[0], self.corner[1] + self.shape[1]
+
+    @property
+    def local(self) -> Array:
+        height, width = self.storage.shape
+        return self.storage[height - len(self.rows) :, width - len(self.cols) :]
 
     def copy(self) -> "Part":
-        return replace(self, local=self.local.copy(order="F"))
+        return replace(self, storage=self.storage.copy(order="K"))
 
-    def strips(self) -> Iterator[tuple[Indices, Array]]:
-        """A few columns at a time, so that temporaries stay in cache."""
-        width = max(1, STRIP_ENTRIES // max(1, len(self.rows)))
-        for start in range(0, len(self.cols), width):
-            yield self.cols[start : start + width], self.local[:, start : start + width]
+    def as_matrix(self, comm: MPI.Comm) -> Matrix:
+        return Matrix(self.shape, self.storage.dtype, [(self.rows, self.cols, self.local)], comm)
 
 
-def operands(case: Case, layout: Cyclic, rank: int) -> list[Part]:
-    """The case's matrices in argument order. Outputs hold noise, so a skipped write shows."""
-    match case.operation, case.size:
-        case "matmul", (m, n, k):
-            shapes = [(m, k), (k, n), (m, n)]
-        case "matmul_t", (m, n, k):
-            shapes = [(k, m), (k, n), (m, n)]
-        case "cholesky" | "lu", (n,):
-            shapes = [(n, n)]
-        case "redistribute" | "transpose", (n,):
-            shapes = [(n, n), (n, n)]
-        case _:
-            n, k = case.size
-            shapes = [(n, n), (n, k)]
-    layouts = [layout] * (len(shapes) - 1) + [case.target or layout]
-    parts = [_allocate(*pair, rank) for pair in zip(shapes, layouts, strict=True)]
-    definite = case.operation in ("cholesky", "cho_solve", "solve_triangular")
-    for seed, part in enumerate(parts):
-        _fill(part, seed, definite=definite and seed == 0)
-    return parts
+class Operands:
+    """A case's inputs, and the `parts` that a library gets: copies of those it may overwrite."""
 
+    def __init__(self, case: Case, comm: MPI.Comm) -> None:
+        self.case, self.comm = case, comm
+        self.operation = OPERATIONS[case.operation]
+        self.problem = self.operation.problem(case)
+        self.inputs, self.parts = [], []
+        operands = self.operation.operands(self.problem)
+        for number, operand in enumerate(operands, 1):
+            layout = (
+                case.destination if case.destination and number == len(operands) else case.layout
+            )
+            corner = (case.offset * number, case.offset * (number + 1))
+            part = self._allocate(operand.shape, corner, layout)
+            _fill(part, operand, seed=number)
+            self.inputs.append(part)
+            self.parts.append(part.copy() if operand.written else part)
 
-def _allocate(shape: tuple[int, int], layout: Cyclic, rank: int) -> Part:
-    rows, cols = (
-        np.flatnonzero(np.arange(extent) // layout.block % count == coordinate)
-        for extent, count, coordinate in zip(
-            shape, layout.grid, divmod(rank, layout.grid[1]), strict=True
+    def restore(self) -> None:
+        for part, original in zip(self.parts, self.inputs, strict=True):
+            if part is not original:
+                np.copyto(part.storage, original.storage)
+
+    def _allocate(self, shape: tuple[int, int], corner: tuple[int, int], layout: Cyclic) -> Part:
+        place = divmod(self.comm.rank, layout.grid[1])
+        rows, cols = (
+            np.flatnonzero(np.arange(start + extent) // layout.block % count == mine) - start
+            for extent, start, count, mine in zip(shape, corner, layout.grid, place, strict=True)
         )
-    )
-    return Part(shape, layout, rows, cols, np.empty((len(rows), len(cols)), order="F"))
+        storage = np.zeros((len(rows), len(cols)), self.problem.dtype, order=self.case.order)
+        return Part(shape, corner, layout, rows[rows >= 0], cols[cols >= 0], storage)
 
 
-def _fill(part: Part, seed: int, definite: bool) -> None:
-    # The fraction of u[i] v[j] behaves as a random entry, yet is cheap and the same in any layout.
+def _fill(part: Part, operand: Operand, seed: int) -> None:
+    """Outputs hold noise too, so that a skipped write shows."""
+    local, (m, n) = part.local, part.shape
     random = np.random.default_rng(seed)
-    u = random.uniform(1e3, 2e3, part.shape[0])
-    v = u if definite else random.uniform(1e3, 2e3, part.shape[1])
-    local_u = u[part.rows, None]
-    for cols, strip in part.strips():
-        np.multiply(local_u, v[cols], out=strip)
+    for component in (local.real, local.imag) if np.iscomplexobj(local) else (local,):
+        u, v = random.uniform(1e3, 2e3, m)[part.rows], random.uniform(1e3, 2e3, n)[part.cols]
+        if component.strides[0] < component.strides[1]:
+            _fill_with_noise(component.T, v, u, scale=n**-0.5)
+        else:
+            _fill_with_noise(component, u, v, scale=n**-0.5)
+    _, i, j = np.intersect1d(part.rows, part.cols, assume_unique=True, return_indices=True)
+    match operand.kind:
+        case "dominant":
+            local[i, j] = DIAGONAL + local[i, j].real
+        case "graded":
+            local *= np.maximum(GRADING ** np.minimum(part.cols, 100), GRADING_FLOOR)
+        case "rank one":
+            np.multiply.outer(
+                random.random(m)[part.rows], random.random(n)[part.cols] / n, out=local
+            )
+            local[i, j] += DIAGONAL
+
+
+def _fill_with_noise(array: Array, u: Array, v: Array, scale: float) -> None:
+    """The fraction of u[i] v[j] behaves as a random entry, yet is the same in any layout."""
+    height = max(1, STRIP_ENTRIES // max(1, len(v)))
+    for start in range(0, len(u), height):
+        strip = np.multiply.outer(u[start : start + height], v)
         strip -= np.rint(strip)
-    if definite:
-        _, i, j = np.intersect1d(part.rows, part.cols, return_indices=True)
-        part.local[i, j] += part.shape[0]
+        np.multiply(strip, scale, out=array[start : start + height])

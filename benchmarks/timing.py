@@ -9,8 +9,8 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 
-BRIEF_SECONDS = 0.05
-BRIEF_RUNS = 5
+BRIEF_SECONDS = 0.02
+BRIEF_RUNS = 8
 
 
 def sample(run: Callable[[], float]) -> float:

@@ -11,7 +11,7 @@ from typing import Any
 
 import commla
 from benchmarks import launch
-from benchmarks.network.cases import Network, cases, predicted
+from benchmarks.network.cases import Network, cases, predicted, title
 from benchmarks.timing import timed
 
 WIRE = Path(__file__).with_name("wire")
@@ -33,12 +33,12 @@ def count(network: Network) -> Any:
     seconds = "   seconds ScaLAPACK" if network.rate else ""
     print(f"\n{network!s:26} MB: wire     first traffic() predicted ScaLAPACK{seconds}")
     for case in cases(network.ranks):
-        ours, theirs = rows[case.name]["commla"], rows[case.name].get("ScaLAPACK", {})
+        ours, theirs = rows[title(case)]["commla"], rows[title(case)].get("ScaLAPACK", {})
         nbytes = [ours[key] for key in ("wire", "first", "traffic")]
         nbytes += predicted(case, network), theirs.get("wire")
         figures = [x and x / 1e6 for x in nbytes]
         figures += [ours["seconds"], theirs.get("seconds")] if network.rate else []
-        print(f"{case.name:25}", *(f"{x:9.4g}" if x else " " * 9 for x in figures), flush=True)
+        print(f"{title(case):25}", *(f"{x:9.4g}" if x else " " * 9 for x in figures), flush=True)
     return rows
 
 

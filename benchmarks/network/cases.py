@@ -7,6 +7,7 @@ import commla
 from benchmarks.cases import Case, Cyclic
 
 BLOCK = 64
+FACTORIZATIONS = {"potrf": "cholesky", "getrf": "lu"}
 
 
 class Network(NamedTuple):
@@ -23,26 +24,33 @@ def cases(ranks: int) -> list[Case]:
     side = math.isqrt(ranks)
     layouts = (Cyclic((side, side), BLOCK),)
     return [
-        Case("matmul", (2048, 2048, 2048), layouts),
-        Case("matmul_t", (544, 544, 16384), layouts),
-        Case("matmul", (4096, 4096, 128), layouts),
-        Case("cholesky", (2048,), layouts),
-        Case("lu", (2048,), layouts),
+        Case("gemm", "NN", (2048, 2048, 2048), layouts),
+        Case("gemm", "TN", (544, 544, 16384), layouts),
+        Case("gemm", "NN", (4096, 4096, 128), layouts),
+        Case("potrf", "L", (2048,), layouts),
+        Case("getrf", "", (2048, 2048), layouts),
     ]
+
+
+def title(case: Case) -> str:
+    """The same on any number of ranks."""
+    return case.name.removesuffix(f"-{case.layout}")
 
 
 def predicted(case: Case, network: Network) -> int:
     """The bytes that cross between nodes."""
 
     def layout(*shape: int) -> commla.Layout:
-        return commla.block_cyclic((shape[0], shape[1]), BLOCK, case.layouts[0].grid)
+        return commla.block_cyclic((shape[0], shape[1]), BLOCK, case.layout.grid)
 
     where = {"ranks": network.ranks, "ranks_per_node": network.ranks // network.nodes}
-    if len(case.size) == 1:
-        shape = case.size * 2
-        plan = commla.predict(case.operation, shape, layouts=[layout(*shape)] * 2, **where)
+    if case.operation in FACTORIZATIONS:
+        shape = case.size[:1] * 2
+        plan = commla.predict(
+            FACTORIZATIONS[case.operation], shape, layouts=[layout(*shape)] * 2, **where
+        )
     else:
         m, n, k = case.size
-        a = layout(k, m).T if case.operation == "matmul_t" else layout(m, k)
+        a = layout(k, m).T if case.options == "TN" else layout(m, k)
         plan = commla.predict("matmul", case.size, layouts=[a, layout(k, n), layout(m, n)], **where)
     return plan.tier_bytes["node"]

@@ -1,7 +1,6 @@
 """The MPI child under `wire`: reads the kernel's byte counter around each operation."""
 
 import time
-from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -10,13 +9,13 @@ from mpi4py import MPI
 
 import commla
 from benchmarks.binding import find_scalapack
-from benchmarks.cases import Case, Operation
-from benchmarks.libraries import commla as ours
-from benchmarks.libraries import scalapack
-from benchmarks.network.cases import cases
-from benchmarks.operands import Part
+from benchmarks.cases import Case
+from benchmarks.libraries import native, routines
+from benchmarks.libraries.base import Call, Prepare
+from benchmarks.network.cases import cases, title
+from benchmarks.operands import Operands
 from benchmarks.records import send
-from benchmarks.trial import Prepare, Trial, Workspace
+from benchmarks.trial import Trial
 
 WORLD = MPI.COMM_WORLD
 
@@ -29,38 +28,39 @@ def loopback_bytes() -> int:
     return int(line.split(":")[1].split()[0])
 
 
-def count(library: str, prepare: Prepare, case: Case) -> dict[str, float]:
+def count(prepare: Prepare, case: Case) -> dict[str, float]:
     """Of a second call: on new connections TCP sends some data twice. Results are checked."""
     figures: dict[str, float] = {}
 
-    def counting(operation: Operation, parts: list[Part]) -> Callable[[], Any]:
-        call = prepare(operation, parts)
+    def counting(operands: Operands) -> Call:
+        call = prepare(operands)
 
         def counted_call() -> Any:
             before, start = loopback_bytes(), time.perf_counter()
             with commla.traffic() as sent:
-                result = call()
+                result = call.run()
             figures["wire"] = loopback_bytes() - before
             figures["seconds"] = time.perf_counter() - start
             figures["traffic"] = WORLD.allreduce(sent.off_node_bytes)
             return result
 
-        return counted_call
+        return call._replace(run=counted_call)
 
-    trial = Trial(library, counting, Workspace(case, case.layouts[0]))
+    trial = Trial(counting, Operands(case, WORLD))
     trial.run()
     figures["first"] = figures["wire"]
     trial.run()
+    trial.require_correct()
     return figures
 
 
 def main() -> None:
-    libraries: dict[str, Prepare] = {"commla": ours.prepare}
+    libraries: dict[str, Prepare] = {"commla": native.prepare}
     if rival := find_scalapack():
-        libraries["ScaLAPACK"] = partial(scalapack.prepare, rival)
+        libraries["ScaLAPACK"] = partial(routines.prepare, rival)
     WORLD.alltoall(range(WORLD.size))  # connections are made at first use
     rows = {
-        case.name: {name: count(name, prepare, case) for name, prepare in libraries.items()}
+        title(case): {name: count(prepare, case) for name, prepare in libraries.items()}
         for case in cases(WORLD.size)
     }
     if WORLD.rank == 0:

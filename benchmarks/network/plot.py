@@ -5,13 +5,13 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from benchmarks.network.cases import Network, cases, predicted
+from benchmarks.network.cases import Network, cases, predicted, title
 
 PREDICTED_RANKS = [4, 16, 64, 256, 1024]
 
 
 def plot(counted: dict[Network, Any], path: Path) -> None:
-    names = [case.name for case in cases(4)]
+    names = [title(case) for case in cases(4)]
     flat = {n.ranks: rows for n, rows in counted.items() if n.nodes == n.ranks and not n.rate}
     figure = Figure(figsize=(13, 3.2), layout="constrained")
     panels = figure.subplots(1, len(names))

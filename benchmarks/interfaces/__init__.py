@@ -1,1 +1,0 @@
-"""The cost of ScaLAPACK's interface: from Python, and through the drop-in."""

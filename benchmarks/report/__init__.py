@@ -1,0 +1,1 @@
+"""The results as text, JSON, plots and one HTML page."""
