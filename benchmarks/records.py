@@ -68,7 +68,9 @@ class Row:
 
     @property
     def failed(self) -> bool:
-        return self.ours is None or any(name in INTERFACES for name in self.wrong)
+        """The drop-in is not blamed for an error of the ScaLAPACK that it forwards to."""
+        blamed = (NATIVE, PYTHON) if SCALAPACK in self.wrong else INTERFACES
+        return self.ours is None or any(name in blamed for name in self.wrong)
 
     def seconds(self, library: str) -> float | None:
         """None unless the library ran, and was right."""

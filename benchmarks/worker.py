@@ -24,7 +24,7 @@ def describe(bench: Bench, found: Scalapack | None) -> dict[str, str]:
     modules = commla, np, scipy, mpi4py
     return {
         "Processor": machine.processor(),
-        "Ranks": f"{WORLD.size} on {nodes} node{'s' * (nodes > 1)}",
+        "Job": f"{WORLD.size} rank{'s' * (WORLD.size > 1)} on {nodes} node{'s' * (nodes > 1)}",
         "MPI": " ".join(MPI.Get_library_version().strip("\0").splitlines()[0].split()),
         "BLAS of each rank": machine.blas(),
         "SciPy's threads": str(bench.node.threads),

@@ -46,7 +46,7 @@ METHOD = {
     "grid with the block size. A solve's sizes are its order and its number of right-hand sides.",
     "Times": "The best of several runs, in which the libraries take turns, on the slowest rank. "
     "Calls are in place where they can be, and do not check for NaN. commla's time is that of its "
-    "native call, or of commla.scalapack where it has none. SciPy has the cores of one node's ranks.",
+    "native call, or of commla.scalapack where it has none. SciPy gets one node's cores.",
     "Speeds": f"The other's time over commla's. Within {TIE:.0%} of 1 a cell has no colour. "
     "“Python” is commla.scalapack. The drop-in forwards small calls to ScaLAPACK.",
     "The limit": "The flops at the rate of a large local GEMM on all ranks at once, or for an "
@@ -93,7 +93,7 @@ def as_html(results: Results, drawings: dict[str, str]) -> str:
     title = "commla benchmarks"
     body = [
         tag("h1", title),
-        tag("p", " · ".join(results.setup.get(key, "") for key in ("Processor", "Ranks", "Date"))),
+        tag("p", " · ".join(results.setup.get(key, "") for key in ("Processor", "Job", "Date"))),
         *_warnings(results),
         _tiles(results.rows, judged),
         tag("nav", *(tag("a", name, href=f"#{anchor}") for name, anchor in anchors.items())),

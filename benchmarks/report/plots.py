@@ -53,7 +53,7 @@ def _speeds_by_case(rows: list[Row]) -> Figure:
         points = [(speed, y) for y, row in enumerate(rows) if (speed := row.speed(rival))]
         if points:
             style = {"marker": "d"} | STYLES[rival] | {"linestyle": "none"}
-            axes.plot(*zip(*points, strict=True), label=f"against {rival}", **style)
+            axes.plot(*zip(*points, strict=True), label=rival, **style)
     axes.set_yticks(range(len(rows)), [row.name for row in rows], fontsize=9)
     axes.set_ylim(len(rows) - 0.5, -0.5)
     _speed_axis(axes, "commla's speed over the other's")

@@ -26,9 +26,9 @@ SCALED_ORDERS = {"gemm": 3072, "potrf": 4096, "getrf": 4096, "trsm": 3072}
 LEAST_CASES = 4  # of each operation
 
 # These keep a case to about a second. Blocks of one take ScaLAPACK many times as long.
-MOST_FLOPS = 1e10  # of float64
-MOST_BYTES = 40e6
-BLOCK_1_SHARE = 1 / 4
+MOST_FLOPS = 2e10  # of float64
+MOST_BYTES = 75e6
+BLOCK_1_SHARE = 1 / 8
 
 SWEPT = [operation for operation in OPERATIONS.values() if operation.shapes]
 
