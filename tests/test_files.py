@@ -118,21 +118,67 @@ def truncated(path):
     path.write_bytes(path.read_bytes()[:-8])
 
 
+def claiming(shape):
+    def write(path):
+        with path.open("wb") as file:
+            description = {"descr": "<f8", "fortran_order": False, "shape": shape}
+            np.lib.format.write_array_header_1_0(file, description)
+
+    return write
+
+
+def archive(path):
+    with path.open("wb") as file:
+        np.savez(file, np.eye(2))
+
+
 BAD_FILES = {
-    "truncated.npy": truncated,
-    "objects.npy": lambda path: np.save(path, np.array([[None, 1]])),
-    "cube.npy": lambda path: np.save(path, np.ones((2, 2, 2))),
-    "text.npy": lambda path: path.write_text("1 2\n3 4\n"),
-    "text.mtx": lambda path: path.write_text("1 2\n3 4\n"),
-    "unknown.xyz": lambda path: path.write_text("1 2\n3 4\n"),
+    "truncated.npy": (truncated, "truncated: shape .37, 29. takes 8,584 bytes, and it has 8,576"),
+    "absurd.npy": (claiming((2**32, 2**32)), "truncated"),
+    "negative.npy": (claiming((-2, -2)), "not a matrix"),
+    "objects.npy": (lambda path: np.save(path, np.array([[None, 1]])), "never unpickled"),
+    "words.npy": (lambda path: np.save(path, np.array([["a"]])), "dtype"),
+    "cube.npy": (lambda path: np.save(path, np.ones((2, 2, 2))), "not a matrix"),
+    "garbled.npy": (lambda path: path.write_bytes(b"\x93NUMPY\1\0\4\0{'a\n"), "not a readable"),
+    "archive.npy": (archive, "magic string"),
+    "empty.npy": (lambda path: path.touch(), "EOF"),
+    "text.mtx": (lambda path: path.write_text("1 2\n3 4\n"), "banner"),
+    "unknown.xyz": (lambda path: path.write_text("1 2\n3 4\n"), "must end in"),
 }
 
 
 @pytest.mark.parametrize("name", BAD_FILES)
 def test_a_bad_file(folder, name):
-    write_once(BAD_FILES[name], folder / name)
-    with raises_everywhere(ValueError):
+    write, cause = BAD_FILES[name]
+    write_once(write, folder / name)
+    with raises_everywhere(ValueError, cause):
         commla.load(folder / name)
+
+
+@pytest.mark.parametrize("version", [(1, 0), (2, 0), (3, 0)], ids=str)
+def test_every_version_of_the_header(folder, version):
+    def write():
+        with (folder / "a.npy").open("wb") as file:
+            np.lib.format.write_array(file, np.asfortranarray(dense(SHAPE), ">f8"), version)
+
+    write_once(write)
+    assert_equal(commla.load(folder / "a.npy"), dense(SHAPE))
+
+
+@pytest.mark.ranks(2)
+def test_a_path_that_means_something_else_on_one_rank(tmp_path, monkeypatch):
+    """As a node's own disk does: each rank has a `tmp_path` to itself."""
+    monkeypatch.chdir(tmp_path)
+    if RANK == 0:
+        np.save("a.npy", np.eye(8))
+    with raises_everywhere(FileNotFoundError, "a.npy"):
+        commla.load("a.npy")
+    np.save("a.npy", np.eye(8 + RANK))
+    with raises_everywhere(ValueError, "another file on rank 1"):
+        commla.load("a.npy")
+    with raises_everywhere(FileNotFoundError, "rank 1 cannot open .* same folder"):
+        commla.save("a.npy", commla.eye(5))
+    assert [np.load(path).shape for path in tmp_path.iterdir()] == [(8 + RANK, 8 + RANK)]
 
 
 @pytest.mark.parametrize("name", ["a.npy", "a.mtx"])
@@ -159,3 +205,21 @@ def test_a_failed_save_leaves_the_old_file_whole(folder, name, limited):
             resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert path.read_bytes() == old
     assert list(folder.iterdir()) == [path]
+
+
+class Unpicklable(ArithmeticError):
+    def __init__(self, row):
+        super().__init__(f"no row {row}")
+        self.retry = lambda: None
+
+
+@pytest.mark.ranks(2)
+@pytest.mark.parametrize("kind", [KeyError, StopIteration, Unpicklable])
+def test_a_callback_that_fails_on_one_rank(kind):
+    def entries(i, j):
+        if i.max() == SHAPE[0] - 1:
+            raise kind(36)
+        return i + j
+
+    with raises_everywhere(ArithmeticError if kind is Unpicklable else kind, "36"):
+        commla.from_function(entries, SHAPE, layout=make_layout("rows", SHAPE))

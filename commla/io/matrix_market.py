@@ -1,13 +1,15 @@
 """Matrix Market files, through SciPy on rank 0."""
 
 import gzip
+import re
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from io import BytesIO
+from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import numpy as np
 import scipy.io
@@ -17,9 +19,12 @@ from commla.algorithms.slabs import slab_bytes
 from commla.comm import traffic
 from commla.comm.agreement import Agreement
 from commla.comm.shards import Shards
-from commla.io.entry_lines import count_entries
+from commla.io.entry_lines import count_entries, plain_entries
 from commla.io.slabs import file_slabs
 
+BANNER = "%%MatrixMarket"
+MAX_BANNER = 1024  # the format's longest line
+SIZE = re.compile(r"\+?[0-9]+")
 TRIPLET_BYTES = 128  # with the temporaries that find its owner
 TEXT_COPIES = 16  # the text of a slab, against the slab
 
@@ -39,31 +44,55 @@ def _naming(path: Path) -> Iterator[None]:
         raise ValueError(f"{path} is not a readable Matrix Market file: {error}") from None
 
 
-def _opened(path: Path, mode: str) -> Any:
-    return gzip.open(path, mode) if path.suffix.lower() == ".gz" else path.open(mode)
+def _opened(path: Path, mode: str, **decoding: Any) -> Any:
+    return (gzip.open if path.suffix.lower() == ".gz" else open)(path, mode, **decoding)
 
 
-class _Terminated:
-    """A stream that ends in a newline. SciPy's parser can crash on a last line without one."""
+def _text(path: Path) -> Any:
+    return _opened(path, "rt", encoding="utf-8-sig", errors="replace")  # comments may be Latin-1
 
-    def __init__(self, file: Any) -> None:
-        self._file, self._ending = file, [b"\n"]
+
+class _Stream:
+    """Chunks of bytes, as a file for SciPy."""
+
+    def __init__(self, chunks: Iterator[bytes]) -> None:
+        self._chunks, self._current = chunks, BytesIO()
 
     def read(self, size: int = -1) -> bytes:
-        return self._file.read(size) or (self._ending.pop() if self._ending else b"")
+        if data := self._current.read(size):
+            return data
+        self._current = BytesIO(next(self._chunks, b""))
+        return self._current.read(size)
+
+
+def _preamble(file: IO[str]) -> tuple[bytes, int]:
+    """The banner and the sizes as SciPy needs them, and how many lines they took."""
+    start = file.readline(MAX_BANNER)
+    banner, *kind = start.lower().split() or [""]
+    if banner != BANNER.lower():
+        raise ValueError(f"it starts with {start[:40]!r}, not with the banner {BANNER}")
+    for number, line in enumerate(file, start=2):
+        if (sizes := line.split()) and not sizes[0].startswith("%"):
+            if len(sizes) != 2 + ("coordinate" in kind) or not all(map(SIZE.fullmatch, sizes)):
+                raise ValueError(
+                    f"line {number} is {line[:80].strip()!r}, but after {start.strip()!r} come the "
+                    "numbers of rows and columns, and for a coordinate matrix that of entries"
+                )
+            lines = " ".join([BANNER, *kind]), " ".join(str(int(size)) for size in sizes), ""
+            return "\n".join(lines).encode(), number
+    raise ValueError("it ends before the line with its sizes")
 
 
 def read_header(path: Path) -> Header:
-    with _naming(path), _opened(path, "rb") as file:
-        if not (start := file.readline(200)).lstrip().startswith(b"%%MatrixMarket"):
-            raise ValueError(f"it starts with {start[:40]!r}, not with the banner %%MatrixMarket")
-        with _opened(path, "rb") as again:
-            m, n, promised, form, field, symmetry = scipy.io.mminfo(_Terminated(again))
+    with _naming(path), _text(path) as file:
+        preamble, lines = _preamble(file)
+        m, n, promised, form, field, symmetry = scipy.io.mminfo(BytesIO(preamble))
         if (mirrored := symmetry != "general") and m != n:
             raise ValueError(f"a {symmetry} matrix must be square, and this is {m} by {n}")
-        if mirrored and form == "array":
-            promised = n * (n - 1) // 2 + n * (symmetry != "skew-symmetric")
-        if (found := count_entries(file, form, field)) != promised:
+        if form == "array":
+            triangle = n * (n - 1) // 2 + n * (symmetry != "skew-symmetric")
+            promised = triangle if mirrored else m * n
+        if (found := count_entries(file, lines, form, field)) != promised:
             raise ValueError(f"its header promises {promised} entries, and it has {found}")
     dtype = np.dtype(complex if field == "complex" else float)
     return Header((m, n), dtype, form == "coordinate", mirrored)
@@ -90,8 +119,9 @@ def read(path: Path, header: Header, A: Shards) -> None:
 
 
 def _content(path: Path, header: Header) -> Any:
-    with _naming(path), _opened(path, "rb") as file:
-        content = scipy.io.mmread(_Terminated(file), spmatrix=False)
+    with _naming(path), _text(path) as file:
+        preamble, _ = _preamble(file)
+        content = scipy.io.mmread(_Stream(chain([preamble], plain_entries(file))), spmatrix=False)
         # SciPy mirrors every entry, so a file with both triangles would come out doubled.
         if header.sparse and header.mirrored and content.tocsr().nnz < content.nnz:
             raise ValueError(

@@ -9,7 +9,8 @@ from collections.abc import Iterator
 from contextlib import ExitStack
 from io import BytesIO
 from pathlib import Path
-from typing import Any, NamedTuple
+from tokenize import TokenError
+from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy_format
@@ -26,6 +27,12 @@ from commla.layout.axis import Axis
 from commla.layout.layout import Layout
 from commla.layout.owners import Owners
 
+HEADER_READERS = {
+    (1, 0): npy_format.read_array_header_1_0,
+    (2, 0): npy_format.read_array_header_2_0,
+    (3, 0): npy_format.read_array_header_2_0,  # it differs only in the encoding of fields' names
+}
+
 
 class Header(NamedTuple):
     shape: tuple[int, int]
@@ -35,22 +42,37 @@ class Header(NamedTuple):
 
 
 def read_header(path: Path) -> Header:
-    try:  # mapping the file checks its length, and refuses objects without unpickling them
-        array = npy_format.open_memmap(path, mode="r")
-        supported_dtype(array.dtype)
-    except (ValueError, TypeError, OverflowError) as error:
-        cause = "the file is truncated" if "mmap length" in str(error) else error
-        raise ValueError(f"{path} is not a readable matrix: {cause}") from None
-    if array.ndim not in (1, 2):
-        raise ValueError(f"{path} holds an array of shape {array.shape}, not a matrix or a vector")
-    shape = array.shape[0], array.shape[1] if array.ndim == 2 else 1
-    return Header(shape, array.dtype, not array.flags.f_contiguous, array.offset)
+    with path.open("rb") as file:
+        try:
+            return _header(file)
+        except (ValueError, TypeError, SyntaxError, TokenError) as error:
+            raise ValueError(f"{path} is not a readable matrix: {error}") from None
+
+
+def _header(file: BinaryIO) -> Header:
+    if (version := npy_format.read_magic(file)) not in HEADER_READERS:
+        raise ValueError(f"version {version} of the format is unknown")
+    shape, fortran_order, dtype = HEADER_READERS[version](file)
+    if dtype.hasobject:
+        raise ValueError("it holds Python objects, which are never unpickled")
+    supported_dtype(dtype)
+    if len(shape) not in (1, 2) or min(shape) < 0:
+        raise ValueError(f"it holds an array of shape {shape}, not a matrix or a vector")
+    m, n = (*shape, 1)[:2]
+    promised, found = m * n * dtype.itemsize, os.fstat(file.fileno()).st_size - file.tell()
+    if found < promised:
+        raise ValueError(
+            f"the file is truncated: shape {shape} takes {promised:,} bytes, and it has {found:,}"
+        )
+    return Header((m, n), dtype, not fortran_order and min(m, n) > 1, file.tell())
 
 
 def read(path: Path, header: Header, A: Shards) -> None:
     with ExitStack() as stack:
         with Agreement(A.context, "load"):
             file = stack.enter_context(path.open("rb"))
+            if read_header(path) != header:
+                raise ValueError(f"{path} is another file on rank {A.context.rank} than on rank 0")
         for part, slab, stretches in _rounds(A, header):
             with Agreement(A.context, "load"):
                 for position, stretch in stretches:
@@ -69,10 +91,8 @@ def write(path: Path, A: Shards) -> None:
     header = Header(A.shape, A.dtype, A.row_major, preamble.tell())
     with ExitStack() as stack:
         with Agreement(A.context, "save"):
-            descriptor = os.open(path, os.O_WRONLY)
+            descriptor = _join_writers(path, A.context.rank)
             stack.callback(os.close, descriptor)
-            if A.context.rank == 0:
-                _write_at(descriptor, 0, preamble.getbuffer())
         for part, slab, stretches in _rounds(A, header):
             finish(transfer(Move(part, slab)))
             with Agreement(A.context, "save"):
@@ -80,6 +100,20 @@ def write(path: Path, A: Shards) -> None:
                     _write_at(descriptor, position, stretch.view(np.uint8).data)
         with Agreement(A.context, "save"):
             os.fsync(descriptor)
+        # The header comes last, so that what a killed job leaves cannot pass for a matrix.
+        with Agreement(A.context, "save"):
+            if A.context.rank == 0:
+                _write_at(descriptor, 0, preamble.getbuffer())
+
+
+def _join_writers(path: Path, rank: int) -> int:
+    try:
+        return os.open(path, os.O_WRONLY)
+    except FileNotFoundError:
+        raise FileNotFoundError(
+            f"rank {rank} cannot open the file that rank 0 has begun for {path.parent}: "
+            "all ranks must see the same folder, which a node's own disk is not"
+        ) from None
 
 
 def _write_at(descriptor: int, position: int, data: memoryview) -> None:

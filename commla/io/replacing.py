@@ -33,6 +33,9 @@ def replacing(context: Context, path: Path) -> Iterator[Path]:
             if is_root and temporary.exists():
                 temporary.unlink()
         raise
+    except BaseException:  # Ctrl-C may have reached this rank alone
+        temporary.unlink(missing_ok=True)
+        raise
 
 
 def _create(temporary: Path, target: Path) -> None:
