@@ -1,16 +1,15 @@
 """A bounded piece of memory that the ranks of a node share.
 
-It is a mapped file that is unlinked as soon as all have opened it. An MPI window would need a
-collective call to free it, which a dying rank cannot make, and would give a SIGBUS where this
-gives an error when the space runs out.
+It is a mapped file that never has a name, so a job that is killed cannot leave it behind. An MPI
+window would need a collective call to free it, which a dying rank cannot make, and would give a
+SIGBUS where this gives an error when the space runs out.
 """
 
 from __future__ import annotations
 
 import mmap
 import os
-import secrets
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
@@ -41,40 +40,38 @@ class Arena:
         """Collective. None on a node with one rank, or too little room: messages serve there."""
         on_node = MPI.Intracomm(comm.Split_type(MPI.COMM_TYPE_SHARED))
         room = min(most_bytes, int(SHARE_OF_FREE * _free_bytes() / on_node.size))
-        mine = comm.rank, room, secrets.token_hex(8)
-        ranks, rooms, names = zip(*on_node.allgather(mine), strict=True)
+        ranks, rooms = zip(*on_node.allgather((comm.rank, room)), strict=True)
         slots = min(MAX_SLOTS, min(rooms) // MAX_CHUNK_BYTES)
         memory = None
         if len(ranks) > 1 and slots >= MIN_SLOTS:
-            memory = _mapped(on_node, BACKING / f"commla-{names[0]}", slots * MAX_CHUNK_BYTES)
+            memory = _mapped(on_node, slots * MAX_CHUNK_BYTES)
         on_node.Free()
         return None if memory is None else Arena(memory, ranks, comm.rank)
 
 
-def _mapped(on_node: Comm, path: Path, nbytes: int) -> mmap.mmap | None:
+def _mapped(on_node: Comm, nbytes: int) -> mmap.mmap | None:
     """One file with `nbytes` for each rank, if all of them can have it."""
-    descriptor = memory = None
-    with suppress(OSError):
-        descriptor = os.open(path, os.O_RDWR | os.O_CREAT | os.O_NOFOLLOW, 0o600)
-    on_node.Barrier()
-    with suppress(OSError):
-        path.unlink()
-    if descriptor is not None:
-        with suppress(OSError):
-            os.ftruncate(descriptor, nbytes * on_node.size)
-            os.posix_fallocate(descriptor, nbytes * on_node.rank, nbytes)
-            memory = mmap.mmap(descriptor, nbytes * on_node.size)
-        os.close(descriptor)
-    # Ranks in containers of their own may have opened different files of the same name.
-    if memory is not None:
-        memory[nbytes * on_node.rank] = 1
-    on_node.Barrier()
-    is_shared = memory is not None and all(memory[::nbytes])
-    return memory if all(on_node.allgather(is_shared)) else None
+    offer = memory = None
+    with ExitStack() as files:
+        if on_node.rank == 0:
+            with suppress(OSError):
+                original = os.open(BACKING, os.O_RDWR | os.O_TMPFILE, 0o600)
+                files.callback(os.close, original)
+                os.ftruncate(original, nbytes * on_node.size)
+                offer = f"/proc/{os.getpid()}/fd/{original}", os.fstat(original)
+        if offer := on_node.bcast(offer):
+            link, identity = offer
+            with suppress(OSError):
+                # In a container of its own, a rank may find another process under that number.
+                if os.path.samestat(os.stat(link), identity):
+                    descriptor = files.enter_context(open(link, "r+b", buffering=0)).fileno()
+                    os.posix_fallocate(descriptor, nbytes * on_node.rank, nbytes)
+                    memory = mmap.mmap(descriptor, nbytes * on_node.size)
+        return memory if all(on_node.allgather(memory is not None)) else None
 
 
 def _free_bytes() -> int:
-    if not BACKING.is_dir():
+    if not (BACKING.is_dir() and hasattr(os, "O_TMPFILE")):
         return 0
     space = os.statvfs(BACKING)
     return space.f_bavail * space.f_frsize
