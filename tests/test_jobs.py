@@ -4,9 +4,14 @@ import re
 import subprocess
 import sys
 import textwrap
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
+from mpi4py import MPI
+
+import commla
+from commla.comm.mpi import launcher
 
 from .launch import ROOT, mpiexec, run
 
@@ -40,17 +45,21 @@ def test_the_demo_fails_on_a_singular_file(tmp_path):
     assert "Singular matrix" in job.stderr
 
 
-def test_an_uncaught_exception_on_one_rank_ends_the_job():
-    script = """
-        import commla
+@pytest.mark.parametrize(
+    ("failure", "status", "message"),
+    [("raise KeyError('only here')", 1, "KeyError: 'only here'"), ("sys.exit(3)", 3, "Exit: 3")],
+)
+def test_a_failure_on_one_rank_ends_the_job(failure, status, message):
+    script = f"""
+        import sys, commla
         A = commla.eye(9)
         if A.comm.rank == 1:
-            raise KeyError("only here")
+            {failure}
         commla.norm(A)
     """
     job = python("-c", textwrap.dedent(script))
-    assert job.returncode != 0
-    assert "KeyError: 'only here'" in job.stderr
+    assert job.returncode == status
+    assert re.search(rf"(?s)Traceback.*line 5.*{message}", job.stderr)
 
 
 def test_options_come_from_the_environment_unless_overruled():
@@ -95,9 +104,32 @@ def test_a_test_run_without_its_ranks_fails(options, message):
     assert message in job.stderr
 
 
-def test_a_foreign_launcher_is_an_error_but_a_serial_script_in_a_batch_job_is_not():
-    script = "import os, commla; from mpi4py import MPI; os.environ['{}'] = '4'; commla.eye(2)"
-    foreign = python("-c", script.format("OMPI_COMM_WORLD_SIZE"), ranks=1)
-    assert foreign.returncode != 0
-    assert "the launcher started 4 processes" in foreign.stderr
-    assert python("-c", script.format("SLURM_NTASKS"), ranks=1).returncode == 0
+SBATCH = {"SLURM_NTASKS": "4", "SLURM_PROCID": "0"}
+SRUN = SBATCH | {"SLURM_STEP_NUM_TASKS": "4"}
+
+
+@pytest.mark.parametrize(
+    ("variables", "mend"),
+    [
+        ({"OMPI_COMM_WORLD_SIZE": "4"}, "own mpiexec;"),
+        ({"PMI_SIZE": "4"}, "own mpiexec;"),
+        (SRUN, "--mpi=pmix"),
+        (SBATCH, None),
+        (SRUN | {"SLURM_PTY_PORT": "4000"}, None),
+        (SRUN | {"PMI_SIZE": "1"}, None),
+    ],
+)
+def test_a_foreign_launcher_is_an_error_but_a_serial_script_in_a_batch_job_is_not(
+    monkeypatch, variables, mend
+):
+    for name in launcher.RANK_VARIABLES:
+        monkeypatch.delenv(name, raising=False)
+    for name, value in variables.items():
+        monkeypatch.setenv(name, value)
+    refusal = pytest.raises(RuntimeError, match=f"started 4 processes.*{mend}")
+    with refusal if mend else nullcontext():
+        comm = MPI.COMM_SELF.Dup()
+        try:
+            commla.eye(2, comm=comm)
+        finally:
+            comm.Free()
