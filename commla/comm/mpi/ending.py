@@ -31,7 +31,7 @@ def abort_on_uncaught_exceptions() -> None:
 
     def exit(status: Any = None, /) -> NoReturn:
         if status not in (None, 0) and _has_company():
-            raise _FailingExit(status)
+            raise _FailingExit(status, sys._getframe(1))
         previous_exit(status)
 
     sys.excepthook, sys.exit = hook, exit
@@ -43,14 +43,20 @@ def abort_on_uncaught_exceptions() -> None:
 class _FailingExit(SystemExit):
     """Python has no hook for an uncaught SystemExit, but it reads the `code` with no frame left."""
 
+    def __init__(self, status: object, caller: FrameType | None = None) -> None:
+        super().__init__(status)
+        self._origin = _as_traceback(caller, f"SystemExit: {status}")
+
     def __getattribute__(self, name: str) -> Any:
         if name == "code" and sys._getframe().f_back is None:
             if _running_world() is not None:
-                calls = traceback.format_tb(self.__traceback__)[:-1]
-                heading = "Traceback (most recent call last):\n"
-                sys.stderr.write(f"{heading}{''.join(calls)}SystemExit: {self}\n")
+                sys.stderr.write(self._origin)
             _abort_at_exit(SystemExit(super().__getattribute__(name)))
         return super().__getattribute__(name)
+
+
+def _as_traceback(frame: FrameType | None, ending: str) -> str:
+    return f"Traceback (most recent call last):\n{''.join(traceback.format_stack(frame))}{ending}\n"
 
 
 def _running_world() -> Any:
@@ -109,8 +115,8 @@ def _abort_if_stuck(stacks: int, delivered: threading.Semaphore) -> None:
         if delivered.acquire(timeout=INTERRUPT_SECONDS):
             os.read(stacks, PIPE_BYTES)  # the rest, which is complete by now
             continue
-        calls = traceback.format_stack(sys._current_frames()[threading.main_thread().ident or 0])
-        sys.stderr.write(f"Traceback (most recent call last):\n{''.join(calls)}KeyboardInterrupt\n")
+        stuck = sys._current_frames().get(threading.main_thread().ident or 0)
+        sys.stderr.write(_as_traceback(stuck, "KeyboardInterrupt"))
         _allow_last_words()
         if (world := _running_world()) is not None:
             world.Abort(128 + signal.SIGINT)
