@@ -2,6 +2,12 @@ define HELP
 make demo     multiply, factor, solve and redistribute on several ranks
 make test     run the tests
 make test-gpu run them on GPUs, with each transport; `make gpu` adds the GPU benchmark
+make test-faults
+              interrupt and kill whole jobs, and watch 10,000 calls for leaks
+make test-large
+              pass 2^31 bytes and entries (needs 12 GB of memory)
+make test-install
+              install a wheel, and the last commit by its URL, into clean environments
 make conformance
               run netlib's ScaLAPACK testers on the drop-in (Debian's scalapack-mpi-test)
 make lint     run ruff, mypy and import-linter
@@ -77,6 +83,19 @@ demo: setup
 
 test: setup
 	$(PY) -m tests.launch $(addprefix --ranks=,$(RANKS)) $(ARGS)
+
+.PHONY: test-faults test-large test-install
+PATIENT := -o faulthandler_timeout=600
+
+test-faults: setup
+	$(PY) -m pytest -q tests/slow/endings.py $(ARGS)
+	LEAK_CALLS=10000 $(PY) -m tests.launch --ranks=2 $(PATIENT) tests/test_leaks.py
+
+test-large: setup
+	$(PY) -m tests.launch --ranks=1 --ranks=2 $(PATIENT) tests/slow/large.py $(ARGS)
+
+test-install: setup
+	$(PY) -m pytest -q $(PATIENT) tests/slow/install.py $(ARGS)
 
 .PHONY: setup-gpu test-gpu bench-gpu gpu
 

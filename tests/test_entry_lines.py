@@ -30,7 +30,7 @@ SYMMETRIC = "%%MatrixMarket matrix array real symmetric\n"
         (SYMMETRIC + "% nothing more\n", "ends before"),
         (SYMMETRIC + "\n2 2 3\n1\n2\n3\n", "line 3 is '2 2 3'"),
         (SPARSE.replace("2 2 2", "2 -2 2"), "line 4 is '2 -2 2'"),
-        (SPARSE + "1 1 1\n3 2 1\n", "out of bounds"),
+        (SPARSE + "1 1 1\n3 2 1\n", "Line 6: Row index out of bounds"),
         (SYMMETRIC.replace("symmetric", "general") + f"{2**32} {2**32}\n", f"promises {2**64}"),
     ],
 )

@@ -28,7 +28,7 @@ def count_entries(file: IO[str], lines_read: int, form: str, field: str) -> int:
         if end < len(chunk):
             line = chunk[end : end + 80].splitlines()[0].decode(errors="replace")
             raise ValueError(
-                f"line {lines_read + 1} is {line!r}, but an entry of a {form} {field} matrix is "
+                f"line {lines_read + 1} is {line!r}, but an entry of this {field} {form} file is "
                 f"{len(numbers)} number(s), written like 12 or -1.5e-3"
             )
         tokens += len(chunk.split())

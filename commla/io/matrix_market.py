@@ -78,8 +78,9 @@ def _preamble(file: IO[str]) -> tuple[bytes, int]:
                     f"line {number} is {line[:80].strip()!r}, but after {start.strip()!r} come the "
                     "numbers of rows and columns, and for a coordinate matrix that of entries"
                 )
-            lines = " ".join([BANNER, *kind]), " ".join(str(int(size)) for size in sizes), ""
-            return "\n".join(lines).encode(), number
+            comments = "%\n" * (number - 2)  # SciPy's messages then count lines as the file does
+            plain = " ".join(sizes).replace("+", "")
+            return f"{BANNER} {' '.join(kind)}\n{comments}{plain}\n".encode(), number
     raise ValueError("it ends before the line with its sizes")
 
 
