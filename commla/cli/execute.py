@@ -22,4 +22,5 @@ def run(arguments: argparse.Namespace) -> None:
         os.execvp(arguments.program, [arguments.program, *arguments.arguments])
     except OSError as error:
         print(f"commla: cannot run {arguments.program}: {error.strerror}", file=sys.stderr)
-        sys.exit(127 if isinstance(error, FileNotFoundError) else 126)  # as a shell would
+        status = 127 if isinstance(error, FileNotFoundError) else 126  # as a shell would
+        raise SystemExit(status) from None

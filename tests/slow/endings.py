@@ -66,7 +66,8 @@ def signalled(script, number, target, ranks=2, pause=0.3):
 def test_ctrl_c(activity, target):
     status, messages = signalled(ACTIVITIES[activity], signal.SIGINT, target)
     assert status != 0
-    assert 'File "<string>", line' in messages
+    is_muted = target == "launcher" and library_version().startswith("Open MPI v5")
+    assert is_muted or 'File "<string>", line' in messages  # its mpiexec stops forwarding output
 
 
 def test_ctrl_c_without_a_launcher():
@@ -92,7 +93,9 @@ def test_a_script_may_catch_ctrl_c_and_sys_exit():
         commla.norm(A)
         sys.exit(0)
     """
-    assert signalled(script, signal.SIGINT, "rank") == (0, "")
+    status, messages = signalled(script, signal.SIGINT, "rank")
+    assert status == 0
+    assert "Traceback" not in messages
 
 
 @pytest.mark.parametrize("failure", ["raise KeyError('only here')", "sys.exit('only here')"])

@@ -9,6 +9,7 @@ import threading
 import time
 import traceback
 from contextlib import suppress
+from functools import partial
 from importlib import import_module
 from types import FrameType, TracebackType
 from typing import Any, NoReturn
@@ -78,9 +79,14 @@ def _abort_at_exit(error: BaseException) -> None:
         import_module("mpi4py.run").set_abort_status(error)
         atexit.register(_allow_last_words)
     elif launcher.size_variable() == launcher.HYDRA:
-        # Before MPI_Init, MPICH's launcher overlooks an exit status, but not a death by signal.
-        atexit.register(os.kill, os.getpid(), signal.SIGKILL)
-        atexit.register(_allow_last_words)
+        atexit.register(_die_by_signal)
+
+
+def _die_by_signal() -> None:
+    """Before MPI_Init, MPICH's launcher overlooks an exit status, but not a signal."""
+    _allow_last_words()
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.raise_signal(signal.SIGTERM)
 
 
 def _allow_last_words() -> None:
@@ -91,6 +97,8 @@ def _allow_last_words() -> None:
 
 def _watch_signals() -> None:
     """Python runs a handler only between its own steps, and faulthandler at once."""
+    for number in signal.SIGINT, signal.SIGTERM:  # a forked worker is no rank
+        os.register_at_fork(after_in_child=partial(faulthandler.unregister, number))
     # Open MPI's launcher turns Ctrl-C into SIGTERM, as Slurm does its time limit.
     if launcher.rank() == 0 and signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
         faulthandler.register(signal.SIGTERM, 2, all_threads=False, chain=True)
@@ -103,7 +111,6 @@ def _watch_signals() -> None:
         signal.default_int_handler(number, frame)
 
     stacks, inlet = os.pipe()
-    os.register_at_fork(after_in_child=lambda: faulthandler.unregister(signal.SIGINT))
     signal.signal(signal.SIGINT, interrupt)
     faulthandler.register(signal.SIGINT, inlet, all_threads=False, chain=True)
     threading.Thread(target=_abort_if_stuck, args=(stacks, delivered), daemon=True).start()
