@@ -11,7 +11,7 @@ from typing import IO
 CHUNK_CHARACTERS = 1 << 20
 INDEX = rb"\+?\d++"
 INTEGER = rb"[-+]?\d++"
-FLOAT = rb"[-+]?(?:(?:\d++\.?\d*+|\.\d++)(?:[de][-+]?\d++)?+|inf(?:inity)?|nan)"
+FLOAT = rb"[-+]?(?:(?:\d++\.?\d*+|\.\d++)(?:[de][-+]?\d++)?|inf(?:inity)?|nan)"
 VALUES = {"pattern": [], "integer": [INTEGER], "unsigned-integer": [INDEX], "complex": [FLOAT] * 2}
 EXPONENTS = bytes.maketrans(b"dD", b"ee")
 
@@ -20,10 +20,11 @@ def count_entries(file: IO[str], lines_read: int, form: str, field: str) -> int:
     """For a file read up to its sizes. A ValueError names the first line that is no entry."""
     numbers = [INDEX] * 2 * (form == "coordinate") + VALUES.get(field, [FLOAT])
     entry = rb"[ \t]++".join(numbers)
-    good_lines = re.compile(rb"(?:[ \t]*+(?:%s)?+[ \t]*+(?:\n|\Z))*+" % entry, re.IGNORECASE)
+    # No group is possessive: before Python 3.11.5, one that fails keeps part of what it matched.
+    bad_line = re.compile(rb"\n(?![ \t]*+(?:%s)?[ \t]*+(?:\n|\Z))" % entry, re.IGNORECASE)
     tokens = 0
     for chunk in _chunks(file):
-        end = match.end() if (match := good_lines.match(chunk)) else 0
+        end = match.start() if (match := bad_line.search(b"\n" + chunk)) else len(chunk)
         lines_read += chunk.count(b"\n", 0, end)
         if end < len(chunk):
             line = chunk[end : end + 80].splitlines()[0].decode(errors="replace")
