@@ -3,7 +3,7 @@ make demo     multiply, factor, solve and redistribute on several ranks
 make test     run the tests
 make test-gpu run them on GPUs, with each transport; `make gpu` adds the GPU benchmark
 make test-faults
-              interrupt and kill whole jobs, and watch 10,000 calls for leaks
+              interrupt, starve and kill whole jobs, and watch 10,000 calls for leaks
 make test-large
               pass 2^31 bytes and entries (needs 12 GB of memory)
 make test-install
@@ -88,7 +88,7 @@ test: setup
 PATIENT := -o faulthandler_timeout=600
 
 test-faults: setup
-	$(PY) -m pytest -q tests/slow/endings.py $(ARGS)
+	$(PY) -m pytest -q tests/slow/endings.py tests/slow/shortage.py $(ARGS)
 	LEAK_CALLS=10000 $(PY) -m tests.launch --ranks=2 $(PATIENT) tests/test_leaks.py
 
 test-large: setup

@@ -4,6 +4,8 @@ from numpy.linalg import LinAlgError
 from scipy.linalg import LinAlgWarning
 
 from commla import collectives
+from commla.comm.context import Context
+from commla.comm.farewell import take_leave_at_the_end
 from commla.comm.mpi import abort_on_uncaught_exceptions
 from commla.comm.profile import Profile, phase, profile
 from commla.comm.settings import options
@@ -105,3 +107,4 @@ __all__ = [
 ]
 
 abort_on_uncaught_exceptions()
+Context.on_first_use_of_the_world = take_leave_at_the_end

@@ -1,6 +1,7 @@
 """Workspace stays under the limit, and nothing leaks."""
 
 import gc
+import mmap
 import sys
 import tracemalloc
 
@@ -8,6 +9,7 @@ import numpy as np
 import pytest
 
 import commla
+from commla.comm import node
 
 from .support import (
     SIZE,
@@ -150,3 +152,40 @@ def test_freeing_a_communicator_frees_what_hangs_on_it():
         assert commla.norm(commla.inv(commla.eye(4, comm=comm))) == 2
         comm.Free()
     assert unused_handles() == handles
+
+
+@pytest.mark.ranks(1, 2)
+def test_a_call_that_the_node_cannot_hold_is_refused_before_it_starts(monkeypatch):
+    A = commla.zeros((5000, 5000))
+    monkeypatch.setattr(node, "free_memory", lambda: 50 * MB)
+    message = r"needs 200 MB on one node .* room for 50 MB: a shape of about \(2500, 2500\) would"
+    for compute in A.copy, lambda: A + 1, lambda: commla.random(A.shape), lambda: commla.inv(A):
+        with raises_everywhere(MemoryError, message):
+            compute()
+    with raises_everywhere(MemoryError, "would fit"):
+        commla.lu_factor(A)
+
+
+@pytest.mark.ranks(2)
+def test_workspace_that_one_rank_cannot_get(monkeypatch):
+    def refuse(*_):
+        raise OSError
+
+    A, B = big(WORLD), big(WORLD)
+    before = A.gather()
+    if WORLD.rank == 1:
+        monkeypatch.setattr(mmap, "mmap", refuse)
+    for compute in lambda: commla.lu_factor(A, out=A), lambda: commla.matmul(B.T, B[:, :], out=A):
+        with raises_everywhere(MemoryError, "workspace"):
+            compute()
+    assert np.array_equal(A.gather(), before)
+
+
+@pytest.mark.ranks(1)
+def test_a_cgroups_limit_and_use_are_read(tmp_path):
+    (tmp_path / "job").mkdir()
+    (tmp_path / "cgroup").write_text("0::/job/step\n")
+    (tmp_path / "job/memory.max").write_text("1000\n")
+    (tmp_path / "job/memory.stat").write_text("anon 300\nfile 600\nanon_thp 5\n")
+    ((limit, used),) = node._cgroups(tmp_path / "cgroup", tmp_path)
+    assert (limit, used()) == (1000, 300)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,6 +44,7 @@ class Context:
 
     device = "cpu"
     gpus: Context | None = None  # the same ranks, for matrices on GPUs
+    on_first_use_of_the_world: ClassVar[Callable[[Context], None]]
     _terms: Terms | None = None
 
     def __init__(self, user_comm: Comm) -> None:
@@ -78,7 +80,9 @@ class Context:
         if context is None:
             context = Context(comm)
             comm.Set_attr(_attribute_key(), context)
-            if comm not in (MPI.COMM_WORLD, MPI.COMM_SELF):
+            if comm == MPI.COMM_WORLD and comm.size > 1:
+                Context.on_first_use_of_the_world(context)
+            elif comm not in (MPI.COMM_WORLD, MPI.COMM_SELF):
                 _parts_of_the_world.add(context)
         return context
 

@@ -111,6 +111,26 @@ def test_a_failure_before_mpi_has_started(failure):
     assert "only here" in job.stderr
 
 
+@pytest.mark.parametrize("leaving", ["raise SystemExit(1)", "exit(1)", "sys.exit(0)"])
+def test_a_rank_that_leaves_before_the_others(leaving):
+    job = python("-c", f"{PREAMBLE}\nif world.rank == 1: {leaving}\ncommla.norm(A)")
+    assert job.returncode != 0
+    assert "rank 1 has 'the end of the script'" in job.stderr
+
+
+@pytest.mark.parametrize(
+    "ending",
+    [
+        "if world.rank == 0: MPI.Finalize()",
+        "MPI.Finalize()",
+        "if world.rank == 0:\n try: commla.norm(A)\n except ValueError: pass",
+    ],
+)
+def test_ranks_that_end_in_different_ways_do_not_wait_for_each_other(ending):
+    job = python("-c", f"{PREAMBLE}\nfrom mpi4py import MPI\n{ending}")
+    assert job.returncode == 0, job.stderr
+
+
 def test_a_job_killed_while_it_sets_up_the_arena():
     script = """
         def pause(event, arguments):

@@ -41,6 +41,12 @@ def abort_on_uncaught_exceptions() -> None:
         _watch_signals()
 
 
+def is_orderly() -> bool:
+    """Whether this rank is on its way to finalize MPI with the others."""
+    may_abort = "mpi4py.run" in sys.modules  # imported below, or by `python -m mpi4py`
+    return _running_world() is not None and not may_abort
+
+
 class _FailingExit(SystemExit):
     """Python has no hook for an uncaught SystemExit, but it reads the `code` with no frame left."""
 

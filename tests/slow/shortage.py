@@ -1,0 +1,48 @@
+"""Too little memory, on one rank or on the node, is the same error on all ranks."""
+
+import textwrap
+
+import pytest
+
+from ..test_jobs import python
+
+CALLS = [
+    "commla.lu_factor(A)",
+    "commla.lu_factor(A, out=A)",
+    "commla.cho_factor(A, overwrite_a=True)",
+    "A @ A",
+    "commla.matmul(A, A.T.conj()[:, :], out=B, beta=1)",
+    "commla.solve(A, B, overwrite_a=True, overwrite_b=True)",
+    "commla.solve(A, A[:, :1], precision='mixed')",
+    "commla.inv(A)",
+    "commla.inv(A, overwrite_a=True)",
+    "commla.qr(A, mode='economic')",
+    "A + B",
+    "A.gather()",
+]
+
+
+@pytest.mark.parametrize("call", CALLS)
+def test_a_rank_without_address_space(call):
+    script = f"""
+        import resource, commla
+        from commla.comm import node
+        A = commla.random((3000, 3000))
+        commla.add_to_diagonal(A, 3000)
+        B, before = A.copy(), commla.norm(A)
+        commla.solve(A[:600, :600], B[:600, :600])  # BLAS and MPI take their buffers
+        limits = resource.getrlimit(resource.RLIMIT_AS)
+        if A.comm.rank == 1:
+            used = node._address_space() - node.free_address_space()
+            resource.setrlimit(resource.RLIMIT_AS, (used + (3 << 20), limits[1]))
+        try:
+            {call}
+        except MemoryError as error:
+            resource.setrlimit(resource.RLIMIT_AS, limits)
+            assert A.comm.allgather(str(error)) == [str(error)] * 2
+            assert commla.norm(A) == commla.norm(B) == before
+            print(error)
+    """
+    job = python("-c", textwrap.dedent(script))
+    assert job.returncode == 0, job.stderr
+    assert job.stdout.count("would fit") == 2
