@@ -1,0 +1,1 @@
+"""Seeded random calls of every public operation, judged by NumPy and SciPy."""
