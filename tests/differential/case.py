@@ -123,9 +123,9 @@ class Case(Draws):
                 self.refused, refusal = True, str(error)
                 self.notes.append(f"refused: {refusal}")
             changes = self._count_changes(writable_too=True) if refusal else 0
-            assert set(self.comm.allgather((refusal, changes))) == {(refusal, 0)}, (
-                "a refusal must be the same on all ranks, and change nothing"
-            )
+            refusals, changes = zip(*self.comm.allgather((refusal, changes)), strict=True)
+            assert len(set(refusals)) == 1, "the ranks were refused differently"
+            assert not any(changes), "a call that was refused changed its operands"
         if self.refused or not options["memory_limit"]:
             with commla.options(**options | {"memory_limit": None}):
                 result = function(*arguments, **keywords)

@@ -48,7 +48,8 @@ def redistribute(case):
 
 def scatter(case):
     a, root = case.dense(*case.extents(2)), case.pick(range(case.size))
-    given = np.array(a, order=case.pick("CF")) if case.comm.rank == root else None
+    order = case.pick("CF")
+    given = np.array(a, order=order) if case.comm.rank == root else None
     layout = case.layout(a.shape) if case.chance() else None
     assert_equal(
         (yield case.call(commla.scatter, given, root=root, layout=layout, comm=case.comm)), a
