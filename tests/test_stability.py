@@ -8,7 +8,7 @@ import scipy.linalg
 
 import commla
 
-from .support import RANK, SIZE, dense
+from .support import SIZE, dense
 
 pytestmark = [
     pytest.mark.mpi,
@@ -62,6 +62,16 @@ def kahan(n, decades):
     return sine ** np.arange(n)[:, None] * (np.eye(n) - math.sqrt(1 - sine**2) * np.tri(n, k=-1).T)
 
 
+def smooth_kernel(n, nugget=0):
+    points = np.linspace(0, 1, n)
+    return np.exp(-30 * (points[:, None] - points) ** 2) + nugget * np.eye(n)
+
+
+def covariance(n, dtype):
+    """Ill conditioned, but clearly positive definite."""
+    return smooth_kernel(n, nugget=math.sqrt(np.finfo(dtype).eps))
+
+
 MATRICES = {
     "random": lambda n, _: dense((n, n)),
     "scaled rows": lambda n, dtype: dense((n, n)) * scales(n, dtype)[:, None],
@@ -70,7 +80,7 @@ MATRICES = {
     "graded spectrum": lambda n, dtype: graded(n, digits(dtype)),
     "rank 20": lambda n, _: dense((n, 20)) @ dense((20, n), seed=1),
     "repeated rows": lambda n, _: dense((10, n)).round().repeat(n // 10, axis=0),
-    "smooth kernel": lambda n, _: np.exp(-30 * ((np.arange(n)[:, None] - np.arange(n)) / n) ** 2),
+    "smooth kernel": lambda n, _: smooth_kernel(n),
     "Hilbert": lambda n, _: scipy.linalg.hilbert(n),
     "orthogonal": lambda n, _: np.sin(np.outer(*[np.arange(1, n + 1)] * 2) * np.pi / (n + 1)),
     "Wilkinson": lambda n, dtype: wilkinson(n, 10 ** (digits(dtype) / 2 / n) - 1),
@@ -112,9 +122,9 @@ def solution_error(a, x, b):
 
 def inverse_error(a, x):
     """The smaller of the two residuals: an inversion promises only one of them to be small."""
-    a, x = a.astype(np.float64), x.astype(np.float64)
-    residuals = (np.linalg.norm(product - np.eye(len(a)), 1) for product in (a @ x, x @ a))
-    return np.min([*residuals]) / (np.linalg.norm(a, 1) * np.linalg.norm(x, 1))
+    a, x, identity = a.astype(np.float64), x.astype(np.float64), np.eye(len(a))
+    pairs = (a, x), (x, a)
+    return np.min([abs(p @ q - identity).max() / (abs(p) @ abs(q)).max() for p, q in pairs])
 
 
 def assert_within_ten_times(error, lapacks_error, dtype):
@@ -159,15 +169,17 @@ def test_many_right_hand_sides_are_solved_as_well_as_by_lapack(name, dtype):
 
 
 INVERTIBLE = {
-    "general": lambda n, dtype: graded(n, digits(dtype) - 1),
-    "pos": lambda n, dtype: (root := graded(n, digits(dtype) / 2 - 0.5)) @ root.T,
-    "lower triangular": LOWER_TRIANGLES["graded spectrum"],
-    "upper triangular": lambda n, _: kahan(n, 0.5),
+    "graded spectrum": ("gen", lambda n, dtype: graded(n, digits(dtype) - 1)),
+    "covariance": ("gen", covariance),
+    "definite covariance": ("pos", covariance),
+    "Cholesky factor": ("lower triangular", lambda *given: np.linalg.cholesky(covariance(*given))),
+    "Kahan": ("upper triangular", lambda n, _: kahan(n, 0.5)),
 }
 
 
-@pytest.mark.parametrize("structure", INVERTIBLE)
-def test_an_inverse_has_as_small_a_residual_as_lapacks(structure, dtype):
-    a = INVERTIBLE[structure](300, dtype).astype(dtype)
+@pytest.mark.parametrize("name", INVERTIBLE)
+def test_an_inverse_has_as_small_a_residual_as_lapacks(name, dtype):
+    structure, make = INVERTIBLE[name]
+    a = make(300, dtype).astype(dtype)  # large enough to be inverted by halves
     x = commla.inv(commla.scatter(a), assume_a=structure).gather()
     assert_within_ten_times(inverse_error(a, x), inverse_error(a, scipy.linalg.inv(a)), dtype)

@@ -20,11 +20,7 @@ BLOCK_SIZES = {
     "medium": [None, None, None, 16, 48, 64],
     "large": [None, None, None, None, 64, 100],
 }
-MEMORY_LIMITS = {
-    "small": [100, 20_000, 100_000, 300_000, 10**6],
-    "medium": [20_000, 300_000, 10**6, 4 * 10**6],
-    "large": [20_000, 3 * 10**6, 8 * 10**6, 20 * 10**6],
-}
+MEMORY_LIMITS = {"small": (1e4, 5e5), "medium": (5e4, 4e6), "large": (1e6, 2e7)}
 
 
 class Draws:
@@ -113,10 +109,13 @@ class Draws:
             return commla.block_cyclic(shape, **(self.alike or self._cyclic_style()))
         return make_layout(self.pick(KINDS), shape, self.size, seed=self.pick(range(1000)))
 
+    def memory_limit(self):
+        return int(np.exp(self.rng.uniform(*np.log(MEMORY_LIMITS[self.scale]))))
+
     def options(self):
         return {
             "block_size": self.pick(BLOCK_SIZES[self.scale]),
             "ranks_per_node": self.pick([None, None, None, 1, 2, 3, 4]),
             "shared_memory": self.chance(0.85),
-            "memory_limit": self.pick(MEMORY_LIMITS[self.scale]) if self.chance(0.25) else None,
+            "memory_limit": self.memory_limit() if self.chance(0.25) else None,
         }
