@@ -182,4 +182,5 @@ def test_an_inverse_has_as_small_a_residual_as_lapacks(name, dtype):
     structure, make = INVERTIBLE[name]
     a = make(300, dtype).astype(dtype)  # large enough to be inverted by halves
     x = commla.inv(commla.scatter(a), assume_a=structure).gather()
-    assert_within_ten_times(inverse_error(a, x), inverse_error(a, scipy.linalg.inv(a)), dtype)
+    lapacks, _ = scipy.linalg.get_lapack_funcs("getri", [a])(*scipy.linalg.lu_factor(a))
+    assert_within_ten_times(inverse_error(a, x), inverse_error(a, lapacks), dtype)
