@@ -100,14 +100,15 @@ class Case(Draws):
         self.notes.append(f"{windows} of {whole}, order {order}, padding {padding}")
         return views, frame
 
-    def may_change(self, matrix, where=True):
+    def may_change(self, matrix, where=True, *, refused=False):
         _, watch, window = self._places[id(matrix)]
-        watch.allow_writes(window, where)
+        watch.allow_writes(window, where, refused)
 
-    def overwrite(self, matrix):
-        """A value for the flag that gives `matrix` up."""
+    def overwrite(self, matrix, unread=False):
+        """Whether to give `matrix` up. Only `unread` entries are lost to a refusal."""
         if given_up := self.chance(0.3):
             self.may_change(matrix)
+            self.may_change(matrix, unread, refused=True)
         return given_up
 
     def call(self, function, *arguments, **keywords):
@@ -122,20 +123,20 @@ class Case(Draws):
             except MemoryError as error:
                 self.refused, refusal = True, str(error)
                 self.notes.append(f"refused: {refusal}")
-            changes = self._count_changes(writable_too=True) if refusal else 0
+            changes = self._count_changes(refused=True) if refusal else 0
             refusals, changes = zip(*self.comm.allgather((refusal, changes)), strict=True)
             assert len(set(refusals)) == 1, "the ranks were refused differently"
             assert not any(changes), "a call that was refused changed its operands"
         if self.refused or not options["memory_limit"]:
             with commla.options(**options | {"memory_limit": None}):
                 result = function(*arguments, **keywords)
-        assert not self._count_changes(writable_too=False), "entries outside the output changed"
+        assert not self._count_changes(refused=False), "entries outside the output changed"
         assert keywords.get("out") is None or _returns(result, keywords["out"])
         return result
 
-    def _count_changes(self, *, writable_too):
+    def _count_changes(self, *, refused):
         watches = {watch for _, watch, _ in self._places.values()}
-        return sum(watch.count_changes(writable_too=writable_too) for watch in watches)
+        return sum(watch.count_changes(refused=refused) for watch in watches)
 
 
 def _returns(result, out):

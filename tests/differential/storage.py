@@ -33,20 +33,21 @@ class Watch:
     """This rank's buffers of a frame, as `(rows, cols, buffer)`; padding follows the entries."""
 
     def __init__(self, shape, pieces):
-        self.pieces, self.writable = pieces, np.zeros(shape, bool)
+        self.pieces = pieces
+        self.writable = {refused: np.zeros(shape, bool) for refused in (False, True)}
         self.before = [device.get(buffer).copy() for *_, buffer in pieces]
 
-    def allow_writes(self, window, where):
+    def allow_writes(self, window, where, refused):
+        """By a call that succeeds, or by one that is `refused`."""
         where = np.broadcast_to(where, window.shape)
-        self.writable[window.slices] |= where.T if window.op in "TH" else where
+        self.writable[refused][window.slices] |= where.T if window.op in "TH" else where
 
-    def count_changes(self, *, writable_too):
+    def count_changes(self, *, refused):
         count = 0
         for (rows, cols, buffer), before in zip(self.pieces, self.before, strict=True):
             now = device.get(buffer)
             changed = (now != before) & ~(np.isnan(now) & np.isnan(before))
-            if not writable_too:
-                changed[: len(rows), : len(cols)] &= ~self.writable[np.ix_(rows, cols)]
+            changed[: len(rows), : len(cols)] &= ~self.writable[refused][np.ix_(rows, cols)]
             count += int(changed.sum())
         return count
 

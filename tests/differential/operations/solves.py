@@ -70,7 +70,7 @@ def inv(case):
     structure, lower = case.pick(STRUCTURES), case.chance()
     a, stored = structured(case, structure, lower)
     A, keywords = case.place(stored), {"assume_a": structure, "lower": lower, "grid": case.grid()}
-    X = case.call(commla.inv, A, case.overwrite(A), case.check_finite, **keywords)
+    X = case.call(commla.inv, A, case.overwrite(A, stored != a), case.check_finite, **keywords)
     assert X.layout == A.layout
     assert_inverse(a, (yield X))
 
