@@ -46,12 +46,13 @@ def test_a_repeated_change_of_grid_allocates_no_buffer(before, after):
     shape = 900, 800
     A = commla.random(shape, layout=commla.block_cyclic(shape, 32, before))
     B = commla.zeros(shape, layout=commla.block_cyclic(shape, 32, after))
-    commla.transform(A, B, alpha=2)
-    tracemalloc.start()
-    commla.transform(A, B)
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
-    assert peak < 100_000  # one rank sends another at least 160,000 bytes
+    with commla.options(ranks_per_node=3):  # some data goes by shared memory, and some by messages
+        commla.transform(A, B, alpha=2)
+        tracemalloc.start()
+        commla.transform(A, B)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+    assert peak < 100_000  # less than one rank has for another
     assert np.array_equal(B.local, commla.random(shape, layout=B.layout).local)
 
 
