@@ -68,7 +68,7 @@ def test_the_far_corner_of_a_local_block_above_two_to_the_31_entries(tmp_path):
     corner = commla.from_local(local, commla.block_cyclic((n, n), 64, (1, 1)))[-40:, -40:]
     a = dense((40, 40), np.float32)
     A = spread(a)
-    commla.matmul(A, A.T, out=corner)
+    commla.matmul(A, A.T, out=corner, grid=(1, 1, 1))  # so that BLAS works in the block itself
     assert_close(corner, a @ a.T)
     commla.transform(A, corner)
     if RANK == 0:
