@@ -7,17 +7,25 @@ from numpy.typing import NDArray
 
 from commla.algorithms.factored import Factored
 from commla.algorithms.gather import dealt, gather
+from commla.layout.memo import memoized
 
 MAX_ITERATIONS = 4
-SAFE_MARGIN = 1e4  # a first estimate this far below 1 / eps needs no refining
+SAFE_MARGIN = 1e4  # by which an estimate must fall short of 1 / eps to need no refining
+
+
+@memoized(lambda column: column.nbytes)
+def probe(n: int) -> NDArray[np.float64]:
+    """A fixed random column. To underestimate the condition n k times, it needs odds of 1 in k."""
+    return np.random.default_rng(0).standard_normal((n, 1))
+
+
+def is_surely_regular(probed_condition: float, n: int, dtype: np.dtype[Any]) -> bool:
+    return SAFE_MARGIN * n * probed_condition * float(np.finfo(dtype).eps) <= 1
 
 
 def estimate_condition(A: Factored, norm: float, reserved: int = 0) -> float:
-    """A lower bound in the 1-norm, given the matrix's, seldom off by more than a small factor.
-
-    One iteration gives the order of magnitude; more follow only for a large condition.
-    """
-    T, adjoint = A.triangles[0].T, A.H
+    """A lower bound in the 1-norm, given the matrix's, that is close wherever it nears 1 / eps."""
+    T = A.triangles[0].T
     n, suspicious = T.shape[0], 1 / (SAFE_MARGIN * float(np.finfo(T.dtype).eps))
     if n == 0:
         return 1
@@ -27,16 +35,13 @@ def estimate_condition(A: Factored, norm: float, reserved: int = 0) -> float:
         factored.solve(X, X, reserved)
         return np.asarray(gather(X))
 
-    # The alternating vector catches the matrices that are blind to the constant one.
-    x = np.ones((n, 2))
-    x[:, 1] += np.arange(n) / n
-    x[::2, 1] *= -1
-    y = solve(A, x / abs(x).sum(axis=0))
+    x = probe(n)
+    y = solve(A, x / abs(x).sum())
     with np.errstate(all="ignore"):
-        estimate = float(abs(y).sum(axis=0).max())
-        for _ in range(MAX_ITERATIONS):
-            size = abs(y[:, :1])
-            gradient = solve(adjoint, np.where(size > 0, y[:, :1] / size, 1))
+        estimate = float(abs(y).sum())
+        for _ in range(0 if is_surely_regular(norm * estimate, n, T.dtype) else MAX_ITERATIONS):
+            size = abs(y)
+            gradient = solve(A.H, np.where(size > 0, y / size, 1))
             y = solve(A, np.eye(n, 1, -int(abs(gradient).argmax())))
             previous, estimate = estimate, float(np.maximum(estimate, abs(y).sum()))
             if not (previous < estimate and norm * estimate > suspicious):

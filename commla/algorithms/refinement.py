@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from commla.algorithms.condition import probe
 from commla.algorithms.planning import allocating, plan_within_limit, require_room
 from commla.algorithms.reductions import column_products, over_columns
 from commla.comm.profile import phase
@@ -51,9 +52,8 @@ class Refinement:
             self.B, self.X = B.new(layout, dtype), B.new(layout, dtype, zeroed=True)
             self.low = B.new(layout, single)
         finish(transfer(Move(B, self.B[:, :k])))
-        probe = np.random.default_rng(0).standard_normal((n, 1))
         for rows, _, column in self.B[:, k:].blocks():
-            column[...] = B.backend.from_host(probe[rows])
+            column[...] = B.backend.from_host(probe(n)[rows])
         # Columns of about one cannot overflow when they are squared.
         exponents = np.frexp(over_columns(self.B, abs, "max"))[1]
         self.sizes = 2.0 ** exponents.clip(-1000, 1000)

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.linalg import LinAlgError
 
+from commla.algorithms.condition import is_surely_regular
 from commla.algorithms.matmul import matmul
 from commla.algorithms.planning import allocating
 from commla.algorithms.refinement import Refinement
@@ -20,7 +21,6 @@ from commla.linalg.structure import Structure
 
 SINGLE = {"d": np.dtype("f"), "D": np.dtype("F")}
 SAFE_EXPONENT = 32  # a norm within 2^±32 leaves single precision's range room enough
-PROBE_MARGIN = 100  # one random vector underestimates the condition by less than this times n
 
 
 class SolveReport(NamedTuple):
@@ -79,7 +79,7 @@ def solve_mixed(
     iterations, error, condition = refinement.run(multiply, solve, scale * norm)
     if error is None:
         return SolveReport(A.dtype, iterations, fallback="the refinement did not converge")
-    if PROBE_MARGIN * A.shape[0] * condition * np.finfo(A.dtype).eps > 1:
+    if not is_surely_regular(condition, A.shape[0], A.dtype):
         return SolveReport(A.dtype, iterations, fallback="the matrix may be ill-conditioned")
     refinement.store(system.X, scale)
     return SolveReport(single, iterations, error)

@@ -15,7 +15,7 @@ from ..accuracy import (
 )
 from ..structures import adjoint, cholesky_factor, mirrored, trapezoid, triangular
 
-PRECISIONS = [{}, {}]
+PRECISIONS = [{}, {"precision": "mixed"}]
 BANDS = {"diagonal": (0, 0), "tridiagonal": (1, 1), "banded": (5, 2)}
 STRUCTURES = [
     *[None, "gen", "general", "pos", "pos", "positive definite", "sym", "her"],
