@@ -29,7 +29,6 @@ SOLVE_LEAF = 32  # OpenBLAS's trsm is much slower than its GEMM, so triangles ar
 INVERSE_LEAF = 64  # its trmm is nearly as fast as GEMM, so these are inverted where that is safe
 MANY_COLUMNS = 384  # which repay the inversion
 RECYCLED_BYTES = 31 << 20
-CACHE_LINE = 64
 _ROWS_FIRST = {(1, 2): (2, 0, 1), (2, 1): (1, 2, 0), (2, 2): (2, 3, 0, 1)}
 
 
@@ -54,7 +53,7 @@ class HostBackend(Backend):
         m, n = shape
         make = np.zeros if zeroed else np.empty
         if padded and m and m * dtype.itemsize % regions.ALIASING_STRIDE == 0:
-            return make((m + CACHE_LINE // dtype.itemsize, n), dtype, order="F")[:m]
+            return make((m + regions.CACHE_LINE // dtype.itemsize, n), dtype, order="F")[:m]
         return make(shape, dtype, order="F")
 
     def try_out(self, nbytes: int) -> None:

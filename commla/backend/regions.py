@@ -1,6 +1,7 @@
 """Copies between selected rows and columns of host arrays."""
 
 from collections.abc import Iterator
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,8 @@ from numpy.typing import NDArray
 from commla.layout.strand import Lattice, Selection
 
 ALIASING_STRIDE = 512  # bytes
+CACHE_LINE = 64
+SHORT_RUN_BYTES = 2048
 SMALL_ENTRIES = 1 << 12
 STRIP_ENTRIES = 1 << 15  # small enough for a few temporaries to stay in cache
 
@@ -55,7 +58,9 @@ def combine(source: Region, target: Region, alpha: complex, beta: complex, conj:
     if conj:
         values = values.conj()
     if target_key is None:
-        _axpby(_unaliased(values, into) if into.size > SMALL_ENTRIES else values, into, alpha, beta)
+        if into.size > SMALL_ENTRIES:
+            values, into = _in_long_loops(values, into, alpha == 1 and beta == 0)
+        _axpby(values, into, alpha, beta)
     elif alpha == 1 and beta == 0:
         into[target_key] = values
     else:
@@ -64,19 +69,44 @@ def combine(source: Region, target: Region, alpha: complex, beta: complex, conj:
         into[target_key] = updated
 
 
-def _unaliased(x: NDArray[Any], y: NDArray[Any]) -> NDArray[Any]:
-    """`x`, or a copy with odd strides if reading it in `y`'s order would thrash the cache.
+def _in_long_loops(x: NDArray[Any], y: NDArray[Any], is_copy: bool) -> tuple[Any, Any]:
+    """The same entries, arranged for NumPy, whose inner loop runs along y's nearest neighbours."""
+    x, y = x.squeeze(), y.squeeze()
+    if y.strides[-1] != y.itemsize:
+        order = sorted(range(y.ndim), key=y.strides.__getitem__, reverse=True)
+        x, y = x.transpose(order), y.transpose(order)
+    run_bytes = y.shape[-1] * y.itemsize
+    if x.strides[-1] > min(x.strides) > 0:  # it is transposed
+        if x.strides[-1] % ALIASING_STRIDE == 0:
+            x = _unaliased(x)
+        if y.ndim > 2:  # into contiguous memory, the loop spans all of a lattice's runs
+            x = np.ascontiguousarray(x)
+    is_plain = is_copy and x.dtype == y.dtype and x.strides[-1] == y.strides[-1] == y.itemsize
+    if is_plain and run_bytes <= SHORT_RUN_BYTES:  # a whole run counts as one entry
+        return x.view(_void(run_bytes)), y.view(_void(run_bytes))
+    return x, y
+
+
+def _unaliased(x: NDArray[Any]) -> NDArray[Any]:
+    """A copy in the same order, in which the last dimension's stride is an odd number of lines.
 
     A transposing copy keeps one cache line of each of x's columns alive, and columns that are a
     power of two apart all compete for the same few cache sets.
     """
-    if x.strides[y.strides.index(min(y.strides))] % ALIASING_STRIDE or min(x.strides) == 0:
-        return x
-    order = sorted(range(x.ndim), key=lambda dim: -x.strides[dim])
-    *outer, inner = (x.shape[dim] for dim in order)
-    copy = np.empty((*outer, inner | 1), x.dtype)[..., :inner].transpose(np.argsort(order))
-    copy[...] = x
+    strides, nbytes = [0] * x.ndim, x.itemsize
+    for dim in sorted(range(x.ndim), key=x.strides.__getitem__):
+        if dim == x.ndim - 1:
+            nbytes = (-(-nbytes // CACHE_LINE) | 1) * CACHE_LINE
+        strides[dim], nbytes = nbytes, nbytes * x.shape[dim]
+    copy: NDArray[Any] = np.ndarray(x.shape, x.dtype, np.empty(nbytes, np.uint8), 0, strides)
+    values, into = _in_long_loops(x, copy, is_copy=True)
+    into[...] = values
     return copy
+
+
+@lru_cache(maxsize=64)
+def _void(nbytes: int) -> np.dtype[Any]:
+    return np.dtype((np.void, nbytes))
 
 
 def _axpby(x: NDArray[Any], y: NDArray[Any], alpha: complex, beta: complex) -> None:
