@@ -33,6 +33,7 @@ def cholesky(
 def _factor(A: Shards, factor: Shards, plan: FactorPlan) -> list[int]:
     """Returns the leading minors that this rank found not to be positive definite."""
     infos = []  # read at the end, so that no step waits for a GPU
+    in_place = factor is A and plan.solves_in_place
 
     async def factor_panel(step: int, k: slice) -> tuple[Shards, Shards]:
         """L21 and L21^H, at the ranks that update with them."""
@@ -48,14 +49,11 @@ def _factor(A: Shards, factor: Shards, plan: FactorPlan) -> list[int]:
         if T.cells:
             A.backend.solve_triangular(T.local, L21.local.T, lower=True, conj=True)
         # BLAS packs its operands fastest when k is the direction of memory in both.
-        if not L21.row_major:
-            columns, L21 = L21, L21.new(row_major=True)
-            await transfer(Move(columns, L21))
-            del columns
+        L21 = L21 if L21.row_major else L21.copy(row_major=True)
         left, right = plan.left(A21.layout), plan.right(A[below, below].layout.cols, width)
-        (L,) = await fetch((L21, left), also=[Move(L11, factor[k, k])], background=True)
+        keep = [] if in_place and width <= plan.block else [Move(L11, factor[k, k])]
+        (L,) = await fetch((L21, left), also=keep, background=True)
         LH = L.new(right)
-        in_place = factor is A and plan.solves_in_place
         keep = [] if in_place else [Move(L, factor[below, k])]
         await transfer(Move(L.H, LH), *keep, background=True)
         return L, LH

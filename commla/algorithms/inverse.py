@@ -15,8 +15,15 @@ from commla.algorithms.permute import permute_rows
 from commla.algorithms.planning import allocating, plan_within_limit
 from commla.algorithms.reductions import diagonal
 from commla.algorithms.symmetric import rank_k_update
-from commla.algorithms.trapezoid import copy_lower, fill_diagonal, fill_lower, zero_above
+from commla.algorithms.trapezoid import (
+    copy_lower,
+    diagonal_block_size,
+    fill_diagonal,
+    halves,
+    zero_above,
+)
 from commla.algorithms.triangular import Triangle, solve_triangular
+from commla.algorithms.triangular_product import multiply_triangular
 from commla.comm import settings
 from commla.comm.profile import phase
 from commla.comm.progress import tracked
@@ -51,13 +58,7 @@ def invert_triangle(triangle: Triangle, reserved: int = 0) -> None:
 def invert_from_cholesky(L: Shards, reserved: int = 0) -> None:
     """L = (L L^H)^-1 = L^-H L^-1, in the lower triangle alone."""
     invert_triangle(Triangle(L, lower=True), reserved)
-    panels, reserved = _panels(L, reserved)
-    for k in panels:
-        done = L[: k.stop, : k.stop]
-        X1 = done[k].copy()
-        zero_above(X1, k.start)
-        fill_lower(done[k], 0, k.start)
-        rank_k_update(X1.H, done, lower=True, conjugate=True, alpha=1, beta=1, reserved=reserved)
+    _adjoint_times_lower(L, diagonal_block_size(L, reserved), reserved)
 
 
 @phase("inverse")
@@ -87,6 +88,22 @@ def _block_row_of_inverse(triangle: Triangle, k: slice, reserved: int) -> Shards
     T[rest, k].scale(0)
     matmul(T21, X1, T[rest, known], -1, 1, reserved=reserved)
     return X1
+
+
+def _adjoint_times_lower(L: Shards, block: int, reserved: int) -> None:
+    """L = L^H L, in the lower triangle alone."""
+    n = L.shape[0]
+    if n <= block:
+        X, taken = L.copy(), reserved + n * n * L.dtype.itemsize
+        zero_above(X)
+        rank_k_update(X.H, L, lower=True, conjugate=True, alpha=1, beta=0, reserved=taken)
+        return
+    one, two = halves(n, block)
+    L11, L21, L22 = L[one, one], L[two, one], L[two, two]
+    _adjoint_times_lower(L11, block, reserved)
+    rank_k_update(L21.H, L11, lower=True, conjugate=True, alpha=1, beta=1, reserved=reserved)
+    multiply_triangular(Triangle(L22.H, lower=False), L21, 1, reserved)
+    _adjoint_times_lower(L22, block, reserved)
 
 
 def _panels(A: Shards, reserved: int, forward: bool = True) -> tuple[Iterable[slice], int]:

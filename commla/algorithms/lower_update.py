@@ -42,6 +42,6 @@ class LowerUpdate:
             done = col_slices[j].stop
             begun = [patch for patch in self._saved if patch[1].start < done]
             for rows, cols, saved in begun:
-                above = backend.from_host(self._stairs.above(rows, cols))
+                above = backend.from_host(~self._stairs.mask(rows, cols))
                 backend.xp.copyto(c[rows, cols], saved, where=above)
             self._saved = [patch for patch in self._saved if patch[1].stop > done]

@@ -1,5 +1,6 @@
 """COSMA's matrix product, with its operands fetched straight from the caller's layouts."""
 
+from collections.abc import Callable
 from itertools import islice
 from typing import Any
 
@@ -18,6 +19,12 @@ from commla.plan.matmul import MatmulPlan, Product, Round, node_sums
 from commla.plan.matmul_search import plan_matmul
 
 Operands = dict[str, Shards]  # a round's tiles of "a" and "b"
+LocalProduct = Callable[[Shards, Shards, Shards, complex, complex], Work]
+"""c = alpha a b + beta c, for a rank's tiles."""
+
+
+def full_product(a: Shards, b: Shards, c: Shards, alpha: complex, beta: complex) -> Work:
+    return product_pieces(c.backend, a.local, b.local, c.local, alpha, beta, a.conj, b.conj)
 
 
 def matmul(
@@ -29,11 +36,13 @@ def matmul(
     *,
     grid: GridShape | None = None,
     reserved: int = 0,
+    local: LocalProduct = full_product,
 ) -> Shards:
     """C = alpha A B + beta C. Without C, the result takes the layout that is cheapest."""
     if C is not None and C.conj:
         A, B, alpha, beta = A.conjugate(), B.conjugate(), alpha.conjugate(), beta.conjugate()
-        return matmul(A, B, C.conjugate(), alpha, beta, grid=grid, reserved=reserved).conjugate()
+        matmul(A, B, C.conjugate(), alpha, beta, grid=grid, reserved=reserved, local=local)
+        return C
     context = A.context
     dtype = np.result_type(A.dtype, B.dtype, alpha if C is None else C.dtype)
     if 0 in (*A.shape, *B.shape, alpha):
@@ -44,7 +53,10 @@ def matmul(
         with allocating(context, layout):
             return A.new(layout, dtype, zeroed=True)
 
-    converted = [M is not None and (M.conj or M.dtype != dtype) for M in (A, B, C)]
+    # BLAS conjugates only what it also transposes, so an operand in C's order takes a copy.
+    order = C is not None and C.row_major
+    converted = [M.dtype != dtype or (M.conj and M.row_major == order) for M in (A, B)]
+    converted.append(C is not None and C.dtype != dtype)
     job = Product(A.layout, B.layout, None if C is None else C.layout, dtype, tuple(converted))
     offloaded = is_offloaded(*A.shape, B.shape[1])
     plan = plan_within_limit(
@@ -55,7 +67,7 @@ def matmul(
     with allocating(context, None if C else plan.result, plan.workspace_bytes, A.backend):
         if C is None:
             C, beta = A.new(plan.result, dtype), 0
-    _run_rounds(A, B, C, alpha, beta, plan, dtype)
+    _run_rounds(A, B, C, alpha, beta, plan, dtype, local)
     return C
 
 
@@ -68,6 +80,7 @@ def _run_rounds(
     beta: complex,
     plan: MatmulPlan,
     dtype: np.dtype[Any],
+    local: LocalProduct,
 ) -> None:
     """Each round multiplies local tiles while the next round's are on their way."""
 
@@ -76,12 +89,6 @@ def _run_rounds(
         missing = {x: needed[x] for x in "ab" if not held or held[x].layout is not needed[x][1]}
         fetched = await fetch(*missing.values(), dtype=dtype, background=bool(held))
         return held | dict(zip(missing, fetched, strict=True))
-
-    def product(a: Shards, b: Shards, c: Shards, keep: complex) -> Work:
-        if c.cells:
-            yield from product_pieces(
-                c.backend, a.local, b.local, c.local, alpha, keep, a.conj, b.conj
-            )
 
     if plan.grid.sums.partial:  # every layer adds its term
         C.scale(beta)
@@ -94,7 +101,7 @@ def _run_rounds(
         elif now.first:
             tile = C.new(now.c, dtype, row_major=C.row_major)
         keep = (beta if plan.direct else 0) if now.first else 1
-        work = product(held["a"], held["b"], tile, keep)
+        work = local(held["a"], held["b"], tile, alpha, keep) if tile.cells else iter(())
         if following := left and next(later):
             held = overlap(operands(following, held), work, C.backend)
         else:

@@ -1,4 +1,4 @@
-"""Products with a symmetric or Hermitian result or factor, of which one triangle is stored."""
+"""Products with a symmetric or Hermitian result, of which one triangle is computed."""
 
 from collections.abc import Sequence
 from functools import partial
@@ -6,11 +6,8 @@ from functools import partial
 import numpy as np
 
 from commla.algorithms.lower_update import LowerUpdate
-from commla.algorithms.matmul import matmul
 from commla.algorithms.planning import allocating, plan_within_limit
 from commla.algorithms.trapezoid import (
-    diagonal_block_size,
-    halves,
     make_diagonal_real,
     scale_lower,
     transfer_lower,
@@ -24,10 +21,6 @@ from commla.comm.transfer import Move, fetch
 from commla.layout.constructors import default_layout
 from commla.layout.layout import Layout
 from commla.plan.symmetric import UpdatePlan, plan_update
-from commla.plan.volume import held_entries
-
-MIRRORED_COLUMNS = 512  # of B, for which a mirrored copy of all of S repays its time
-SMALL_CELL = 1 << 18  # a smaller one is mirrored in less time than it takes to halve it
 
 
 def gram(
@@ -71,38 +64,6 @@ def rank_2k_update(
     """C = alpha A B^H + (alpha A B^H)^H + beta C in one triangle; ^T unless `conjugate`."""
     terms = [(alpha, A, B), (alpha.conjugate() if conjugate else alpha, B, A)]
     _update(terms, C, lower, conjugate, beta, reserved)
-
-
-def symmetric_product(
-    S: Shards,
-    B: Shards,
-    C: Shards,
-    *,
-    lower: bool,
-    conjugate: bool,
-    alpha: complex,
-    beta: complex,
-    reserved: int = 0,
-) -> None:
-    """C = alpha S B + beta C, from one triangle of S: Hermitian if `conjugate`, else symmetric."""
-    S = S if lower else _adjoint(S, conjugate)
-    n, block = S.shape[0], diagonal_block_size(S, reserved)
-    nbytes = int(held_entries(S.layout, S.context.size).max()) * S.dtype.itemsize
-    fits = 2 * nbytes <= S.context.terms.budget.algorithm_bytes - reserved
-    repaid = B.shape[1] >= MIRRORED_COLUMNS or S.layout.largest_cell <= SMALL_CELL
-    if n <= block or (fits and repaid):
-        full = S.copy()
-        mirror_lower(full, conjugate)
-        matmul(full, B, C, alpha, beta, reserved=reserved + nbytes)
-        return
-    # Only the diagonal blocks get a mirrored copy.
-    one, two = halves(n, block)
-    for own, other, off in (one, two, _adjoint(S[two, one], conjugate)), (two, one, S[two, one]):
-        symmetric_product(
-            S[own, own], B[own], C[own],
-            lower=True, conjugate=conjugate, alpha=alpha, beta=beta, reserved=reserved,
-        )  # fmt: skip
-        matmul(off, B[other], C[own], alpha, 1, reserved=reserved)
 
 
 def _adjoint(A: Shards, conjugate: bool) -> Shards:

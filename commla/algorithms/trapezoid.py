@@ -78,15 +78,6 @@ def copy_lower(source: Shards, target: Shards, offset: int = 0) -> None:
         view[...] = source.cells[cell][rows, cols]
 
 
-def full_triangle(T: Shards, lower: bool, unit: bool = False) -> Shards:
-    """A copy with zeros in the other triangle, and with ones on a `unit` diagonal."""
-    copy = T.copy()
-    zero_above(copy if lower else copy.T)
-    if unit:
-        fill_diagonal(copy, 1)
-    return copy
-
-
 def transfer_lower(move: Move, offset: int = 0, reserved: int = 0) -> None:
     """target = alpha source + beta target, between any layouts."""
     source, target, alpha, beta = move

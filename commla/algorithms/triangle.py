@@ -4,9 +4,12 @@ import math
 
 from commla.algorithms.slabs import slab_bytes
 from commla.algorithms.trapezoid import make_diagonal_real, zero_above
+from commla.backend import HOST
 from commla.comm.shards import Shards
 from commla.comm.tasks import finish
 from commla.comm.transfer import Move, transfer
+
+WIDTH = 256  # of the diagonal blocks, which take several passes where the rest takes one
 
 
 def keep_band(A: Shards, below: int | None, above: int | None) -> None:
@@ -23,6 +26,7 @@ def mirror_lower(A: Shards, conjugate: bool) -> None:
     """
     image = A.H if conjugate else A.T
     width = math.isqrt(slab_bytes(A, copies=2) // A.dtype.itemsize)
+    width = min(width, WIDTH) if A.backend is HOST else width
     for start in range(0, A.shape[0], width):
         k, beyond = slice(start, start + width), slice(start + width, None)
         zero_above(A[k, k])

@@ -1,10 +1,25 @@
-"""Products with a triangle, in place and by recursion, as in the triangular solves."""
+"""Products with one triangle of a matrix, whose other triangle is not read."""
+
+import math
+from functools import partial
 
 from commla.algorithms.matmul import matmul
+from commla.algorithms.planning import allocating
 from commla.algorithms.slabs import column_slabs, slab_bytes
-from commla.algorithms.trapezoid import diagonal_block_size, full_triangle, halves
-from commla.algorithms.triangular import Triangle
+from commla.algorithms.triangle import mirror_lower
+from commla.algorithms.triangular import Triangle, apply_triangles
+from commla.algorithms.update import Work, product_pieces
+from commla.backend import Array
 from commla.comm.shards import Shards
+from commla.comm.tasks import finish
+from commla.comm.transfer import Move, transfer
+from commla.layout.overlap import common_indices
+from commla.plan.staircase import SIDE, staircase
+from commla.plan.volume import held_entries
+
+# With fewer columns in B, a product leaves the triangle where it is, and multiplies it there.
+MANY_COLUMNS = 256
+MIRRORED_COLUMNS = 1024  # which repay a full copy of a symmetric matrix
 
 
 def multiply_triangular(
@@ -12,16 +27,85 @@ def multiply_triangular(
 ) -> None:
     """B = alpha T B"""
     T, lower, unit = triangle
-    n, block = T.shape[0], diagonal_block_size(B, reserved)
-    if 0 in (alpha, *B.shape):
+    if alpha == 0 or B.shape[1] >= MANY_COLUMNS or T.shape[0] <= MANY_COLUMNS:
+        apply_triangles([triangle] if alpha else [], B, False, reserved)
         B.scale(alpha)
-    elif n <= block:
-        full, nbytes = full_triangle(*triangle), slab_bytes(B, reserved, copies=4)
-        taken = reserved + nbytes + n * n * T.dtype.itemsize
-        for cols in column_slabs(B, nbytes):
-            matmul(full, B[:, cols].copy(), B[:, cols], alpha, reserved=taken)
-    else:  # the rows of B that the others need are changed last
-        needed, other = halves(n, block)[:: 1 if lower else -1]
-        multiply_triangular(Triangle(T[other, other], lower, unit), B[other], alpha, reserved)
-        matmul(T[other, needed], B[needed], B[other], alpha, 1, reserved=reserved)
-        multiply_triangular(Triangle(T[needed, needed], lower, unit), B[needed], alpha, reserved)
+        return
+    nbytes = slab_bytes(B, reserved, copies=4)
+    local, taken = partial(_triangle_pieces, lower, unit, nbytes), reserved + 2 * nbytes
+    for cols in column_slabs(B, nbytes):
+        X = B[:, cols]
+        matmul(T, X.copy(), X, alpha, alpha * unit, reserved=taken, local=local)
+
+
+def symmetric_product(
+    S: Shards,
+    B: Shards,
+    C: Shards,
+    *,
+    lower: bool,
+    conjugate: bool,
+    alpha: complex,
+    beta: complex,
+    reserved: int = 0,
+) -> None:
+    """C = alpha S B + beta C, from one triangle of S: Hermitian if `conjugate`, else symmetric."""
+    copy_bytes = int(held_entries(S.layout, S.context.size).max()) * S.dtype.itemsize
+    fits = 2 * copy_bytes <= S.context.terms.budget.algorithm_bytes - reserved
+    if fits and B.shape[1] >= min(MIRRORED_COLUMNS, S.shape[0]):
+        with allocating(S.context, S.layout):
+            full = S.new(row_major=S.row_major)
+        finish(transfer(Move(S, full)))
+        mirror_lower(full if lower else full.T, conjugate)
+        matmul(full, B, C, alpha, beta, reserved=reserved + copy_bytes)
+        return
+    nbytes = slab_bytes(C, reserved, copies=8)
+    has_real_diagonal = conjugate and S.dtype.kind == "c"
+
+    def stored(a: Shards, b: Shards, c: Shards, alpha: complex, beta: complex) -> Work:
+        yield from _triangle_pieces(lower, has_real_diagonal, nbytes, a, b, c, alpha, beta)
+        if has_real_diagonal:
+            yield partial(_add_real_diagonal, a, b, c, alpha)
+
+    mirrored = partial(_triangle_pieces, not lower, True, nbytes)
+    matmul(S, B, C, alpha, beta, reserved=reserved + nbytes, local=stored)
+    matmul(S.H if conjugate else S.T, B, C, alpha, 1, reserved=reserved + nbytes, local=mirrored)
+
+
+def _triangle_pieces(
+    lower: bool,
+    strict: bool,
+    room: int,
+    a: Shards,
+    b: Shards,
+    c: Shards,
+    alpha: complex,
+    beta: complex,
+) -> Work:
+    """c = alpha a b + beta c, from the entries of the tile a that are in the triangle."""
+    backend, view = c.backend, a if lower else a.T
+    (cell,), side = view.cells, min(SIDE, math.isqrt(room // a.dtype.itemsize // 2) + 1)
+
+    def masked(t: Array, mask: Array, x: Array, y: Array) -> None:
+        kept = backend.xp.where(backend.from_host(mask), t, 0)
+        backend.gemm(kept, x, y, alpha, 1, a.conj, b.conj)
+
+    yield partial(c.scale, beta)
+    for rows, cols, mask in staircase(view.layout, cell, -strict, side).exact_patches():
+        rows, cols = (rows, cols) if lower else (cols, rows)
+        t, x, y = a.local[rows, cols], b.local[cols], c.local[rows]
+        if mask is None:
+            yield from product_pieces(backend, t, x, y, alpha, 1, a.conj, b.conj)
+        else:
+            yield partial(masked, t, mask if lower else mask.T, x, y)
+
+
+def _add_real_diagonal(a: Shards, b: Shards, c: Shards, alpha: complex) -> None:
+    """c += alpha Re(diag(a)) b"""
+    ((row_part, col_part),) = a.cells
+    i, j, _ = common_indices(a.layout.rows, row_part, a.layout.cols, col_part)
+    factors = alpha * a.local[i, j].real[:, None]
+    step = max(1, c.backend.strip_entries // (len(i) + 1))
+    for left in range(0, c.local.shape[1] if len(i) else 0, step):
+        x, y = b.local[:, left : left + step], c.local[:, left : left + step]
+        y[i] += factors * (x[j].conj() if b.conj else x[j])

@@ -139,6 +139,10 @@ class Backend(ABC):
     def combine(self, copies: list[Copy]) -> None:
         """Carry out copies, batch after batch."""
 
+    def copy(self, source: Array, target: Array) -> None:
+        if target.size:
+            self.combine([(0, (source, None), (target, None), 1, 0, False)])
+
     def strips(self, a: Array) -> Iterator[tuple[slice, slice]]:
         """Cut an array into pieces whose temporaries are small, in the order of memory."""
         return regions.strips(a, self.strip_entries)
@@ -187,7 +191,11 @@ class Backend(ABC):
         if m == 0 or n == 0 or a.shape[1] == 0:
             self.scale(c, beta)
         elif not is_column_major(c) or (m == 1 and n > 1 and is_column_major(c.T)):
-            self._gemm(b.T, a.T, c.T, alpha, beta, conj_b, conj_a)
+            self.gemm(b.T, a.T, c.T, alpha, beta, conj_b, conj_a)
+        elif conj_a and 4 * c.size < a.size and not is_column_major(a.T):
+            self.xp.conjugate(c, out=c)  # which spares a conjugated copy of the larger a
+            self._gemm(a, b, c, alpha.conjugate(), beta.conjugate(), False, not conj_b)
+            self.xp.conjugate(c, out=c)
         else:
             self._gemm(a, b, c, alpha, beta, conj_a, conj_b)
 
@@ -209,6 +217,15 @@ class Backend(ABC):
         self, t: Array, b: Array, *, lower: bool, unit: bool = False, conj: bool = False
     ) -> None:
         """b = t^-1 b, with t conjugated. Transposed views solve from the right."""
+
+    def multiply_triangular(
+        self, t: Array, b: Array, *, lower: bool, unit: bool = False, conj: bool = False
+    ) -> None:
+        """b = t b, with t conjugated. CuPy has no trmm, so this fills the other triangle."""
+        n, old = len(t), self.allocate(b.shape, b.dtype)
+        kept = self.xp.tri(n, k=-unit, dtype=bool)
+        self.copy(b, old)
+        self.gemm(self.xp.where(kept if lower else kept.T, t, 0), old, b, 1, int(unit), conj)
 
     @abstractmethod
     def cholesky(self, a: Array) -> SupportsInt:

@@ -3,6 +3,7 @@
 import math
 import mmap
 from collections.abc import Sequence
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,7 @@ Array = NDArray[Any]
 SOLVE_LEAF = 32  # OpenBLAS's trsm is much slower than its GEMM, so triangles are halved to this
 INVERSE_LEAF = 64  # its trmm is nearly as fast as GEMM, so these are inverted where that is safe
 MANY_COLUMNS = 384  # which repay the inversion
+FEW_COLUMNS, UNPACKED_ENTRIES = 8, 120_000  # OpenBLAS calls m n k <= 10^6 a small product
 RECYCLED_BYTES = 31 << 20
 _ROWS_FIRST = {(1, 2): (2, 0, 1), (2, 1): (1, 2, 0), (2, 2): (2, 3, 0, 1)}
 
@@ -36,6 +38,7 @@ class HostBackend(Backend):
     device = "cpu"
     xp = np
     strip_entries = regions.STRIP_ENTRIES
+    threads = 1  # of BLAS
     message_bytes = 512 << 10  # stays in cache between packing and sending
 
     def __init__(self) -> None:
@@ -48,6 +51,13 @@ class HostBackend(Backend):
     def combine(self, copies: list[Copy]) -> None:
         for _, source, target, alpha, beta, conj in copies:
             regions.combine(source, target, alpha, beta, conj)
+
+    def copy(self, source: Array, target: Array) -> None:
+        if is_column_major(source) == is_column_major(target):
+            target[...] = source
+            return
+        for rows, cols in regions.tiles(target.shape):
+            super().copy(source[rows, cols], target[rows, cols])
 
     def _columns(self, shape: tuple[int, int], dtype: DType, zeroed: bool, padded: bool) -> Array:
         m, n = shape
@@ -121,12 +131,28 @@ class HostBackend(Backend):
                 op, *map(integer, a.shape), scalar(alpha, dtype), *matrix(a),
                 address(x), integer(1), scalar(beta, dtype), address(c), integer(1),
             )  # fmt: skip
+        elif n <= FEW_COLUMNS and a.size > 2 * UNPACKED_ENTRIES and self._slices_pay(dtype):
+            self._gemm_in_slices(a, b, c, alpha, beta, conj_a, conj_b)
         else:
             (op_a, a), (op_b, b) = operand(a, conj_a), operand(b, conj_b)
             routine("gemm", dtype)(
                 op_a, op_b, integer(m), integer(n), integer(k), scalar(alpha, dtype),
                 *matrix(a), *matrix(b), scalar(beta, dtype), *matrix(c),
             )  # fmt: skip
+
+    def _slices_pay(self, dtype: DType) -> bool:
+        return self.threads == 1 and dtype.kind == "f"
+
+    def _gemm_in_slices(
+        self, a: Array, b: Array, c: Array, alpha: complex, beta: complex, *conjugates: bool
+    ) -> None:
+        """Packing a would take longer than the product, and OpenBLAS skips it for small ones."""
+        (m, k), by_columns = a.shape, is_column_major(a)
+        length = min(m if by_columns else k, UNPACKED_ENTRIES // 8)
+        down, across = (length, UNPACKED_ENTRIES // length)[:: 1 if by_columns else -1]
+        for top, left in product(range(0, m, down), range(0, k, across)):
+            i, j = slice(top, top + down), slice(left, left + across)
+            self._gemm(a[i, j], b[j], c[i], alpha, 1 if left else beta, *conjugates)
 
     def add_gram(self, a: Array, c: Array, alpha: complex, *, hermitian: bool, conj: bool) -> None:
         """c += alpha a a^H, or alpha a a^T, in the lower triangle alone, with a conjugated."""
@@ -162,6 +188,12 @@ class HostBackend(Backend):
         else:
             apply_triangle("trsm", t, b, lower, unit, conj)
 
+    def multiply_triangular(
+        self, t: Array, b: Array, *, lower: bool, unit: bool = False, conj: bool = False
+    ) -> None:
+        if b.size:
+            apply_triangle("trmm", t, b, lower, unit, conj)
+
     def cholesky(self, a: Array) -> int:
         uplo, a = (b"L", a) if is_column_major(a) else (b"U", a.T)
         info = np.zeros(1, INTEGER)
@@ -171,12 +203,14 @@ class HostBackend(Backend):
     def lu(self, a: Array) -> tuple[list[int], int]:
         swaps, info = np.zeros(min(a.shape), INTEGER), np.zeros(1, INTEGER)
         if a.size:
-            columns = a if is_column_major(a) else np.asfortranarray(a)
+            columns = a if is_column_major(a) else self.allocate(a.shape, a.dtype)
+            if columns is not a:
+                self.copy(a, columns)
             routine("getrf", a.dtype)(
                 *map(integer, a.shape), *matrix(columns), address(swaps), address(info)
             )
             if columns is not a:
-                a[...] = columns
+                self.copy(columns, a)
         return (swaps - 1).tolist(), int(info[0])
 
     def swap_rows(self, a: Array, swaps: Sequence[int] | Array) -> None:

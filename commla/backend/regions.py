@@ -13,6 +13,7 @@ from commla.layout.strand import Lattice, Selection
 ALIASING_STRIDE = 512  # bytes
 CACHE_LINE = 64
 SHORT_RUN_BYTES = 2048
+TILE_SIDE = 248
 SMALL_ENTRIES = 1 << 12
 STRIP_ENTRIES = 1 << 15  # small enough for a few temporaries to stay in cache
 
@@ -118,6 +119,16 @@ def _axpby(x: NDArray[Any], y: NDArray[Any], alpha: complex, beta: complex) -> N
         if beta != 1:
             y *= beta
         y += x if alpha == 1 else np.multiply(x, alpha, dtype=np.result_type(x, y))
+
+
+def tiles(shape: tuple[int, ...]) -> Iterator[tuple[slice, slice]]:
+    """Pieces that stay in cache while they are transposed."""
+    m, n = shape
+    height = max(1, min(m, max(TILE_SIDE, TILE_SIDE**2 // max(1, n))))
+    width = TILE_SIDE**2 // height
+    for left in range(0, n, width):
+        for top in range(0, m, height):
+            yield slice(top, top + height), slice(left, left + width)
 
 
 def strips(array: NDArray[Any], entries: int = STRIP_ENTRIES) -> Iterator[tuple[slice, slice]]:

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from commla.backend import HOST
 from commla.comm import node, settings
 from commla.comm.arena import Arena
 from commla.comm.buffers import Budget, BufferPool
@@ -55,7 +56,7 @@ class Context:
         on_node = MPI.Intracomm(self.comm.Split_type(MPI.COMM_TYPE_SHARED))
         ranks, cores = zip(*on_node.allgather((self.rank, node.cores())), strict=True)
         on_node.Free()
-        threads = node.share_out_threads(node.ranks_on_my_cores(cores))
+        threads = HOST.threads = node.share_out_threads(node.ranks_on_my_cores(cores))
         mine = min(ranks), threads, node.memory_share(len(ranks))
         leaders, all_threads, shares = zip(*self.comm.allgather(mine), strict=True)
         self.threads: int = min(all_threads)

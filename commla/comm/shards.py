@@ -126,16 +126,14 @@ class Shards:
             padded=padded,
         )
 
-    def copy(self) -> Shards:
-        """The same arrays in new memory."""
+    def copy(self, row_major: bool | None = None) -> Shards:
+        """The same arrays in new memory, in their order or in another."""
+        order, backend = self.row_major if row_major is None else row_major, self.backend
         cells = {}
         for cell, array in self.cells.items():
-            cells[cell] = self.backend.allocate(array.shape, self.dtype, row_major=self.row_major)
-            if self.row_major:
-                cells[cell][...] = array
-            else:  # CuPy walks an array by rows, whatever its order
-                cells[cell].T[...] = array.T
-        return self.holding(self.layout, cells)
+            cells[cell] = backend.allocate(array.shape, self.dtype, row_major=order)
+            backend.copy(array, cells[cell])
+        return Shards(self.context, backend, self.layout, self.dtype, cells, order, self.conj)
 
     def scale(self, factor: complex) -> None:
         for array in self.cells.values():

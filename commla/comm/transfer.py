@@ -39,8 +39,12 @@ async def fetch(
 
     If it may `borrow`, a cell that is already in place is a view of the source.
     """
-    if not wanted:
-        return []
+    for source, layout in wanted:
+        if source.layout is not layout or (dtype is not None and dtype != source.dtype):
+            break
+    else:
+        if borrow and not also and not any(layout.owners.partial for _, layout in wanted):
+            return [source for source, _ in wanted]
     legs = []
     for source, layout in wanted:
         as_it_is = (dtype is None or dtype == source.dtype) and not source.layout.owners.partial

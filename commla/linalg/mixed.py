@@ -11,7 +11,7 @@ from commla.algorithms.condition import is_surely_regular
 from commla.algorithms.matmul import matmul
 from commla.algorithms.planning import allocating
 from commla.algorithms.refinement import Refinement
-from commla.algorithms.symmetric import symmetric_product
+from commla.algorithms.triangular_product import symmetric_product
 from commla.comm.shards import Shards
 from commla.comm.tasks import finish
 from commla.comm.transfer import Move, transfer

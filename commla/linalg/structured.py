@@ -11,7 +11,7 @@ import numpy as np
 from commla.algorithms import symmetric
 from commla.algorithms.trapezoid import transfer_lower
 from commla.algorithms.triangular import Triangle
-from commla.algorithms.triangular_product import multiply_triangular
+from commla.algorithms.triangular_product import multiply_triangular, symmetric_product
 from commla.checks import Call
 from commla.comm.shards import Shards
 from commla.comm.tasks import finish
@@ -78,7 +78,7 @@ def matmul_symmetric(
             raise ValueError("beta scales out, but no out was given")
         C = _result(call, out, keywords, A, B)
         A, B = call.apart(A, C), call.apart(B, C)
-    symmetric.symmetric_product(A, B, C, **keywords, reserved=call.reserved_bytes)
+    symmetric_product(A, B, C, **keywords, reserved=call.reserved_bytes)
     return wrap(C, out)
 
 

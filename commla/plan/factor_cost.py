@@ -7,13 +7,15 @@ from numpy.typing import NDArray
 
 from commla.layout.axis import Indices
 from commla.plan.machine import Machine
-from commla.plan.staircase import SIDE
+from commla.plan.staircase import stair_side
 
 STEP_SECONDS = 200e-6  # Python's time for one panel
 CALL_SECONDS = 10e-6  # and for one kernel
 PIVOT_PLANNING_SECONDS = 0.6e-3  # a panel's transfers are planned anew if rows are distributed
 FAN_IN = 4  # ranks whose winners meet in one game of a tournament
 PANEL_SLOWDOWN = 2.2  # a panel's flops against GEMM's
+CACHE_BYTES = 32 << 20  # a larger local matrix comes from memory for every update,
+STREAMED_DEPTH = 18  # and an update this thin would then take twice as long
 LAPACK_SIDE = 700  # at which its own factorizations reach half of GEMM's rate
 
 
@@ -42,9 +44,9 @@ def solver_spread(kind: str, cols: Any, layers: Any, blocks: Any) -> Any:
     return layers * (np.minimum(cols, blocks) if kind == "cholesky" else 1)
 
 
-def stair_side(width: Any, machine: Machine) -> Any:
+def stair_for(n: int, width: Any, machine: Machine) -> Any:
     """Narrow panels are a sign of little memory, and small stairs save less of the matrix."""
-    return np.minimum(2 * width, SIDE * machine.grain)
+    return np.minimum(2 * width, stair_side(n, machine.grain))
 
 
 def estimate(
@@ -66,6 +68,8 @@ def estimate(
 
     updates = products * (height / m) * (width / n) / layers / rate
     updates *= machine.gemm_slowdown(height / 2, width / 2, nb / layers)
+    is_cached = height * width * dtype.itemsize <= CACHE_BYTES * machine.threads
+    updates *= 1 + ~is_cached * (STREAMED_DEPTH * layers / nb) ** 2
     if not pivoting:  # each block column has a step of the staircase, and maybe a diagonal block
         # If panels always start on the same ranks, those always have the tallest steps.
         uneven = np.gcd(grids.width // grids.block, grids.cols) - 1
@@ -101,7 +105,7 @@ def estimate(
     solving = tall * (holders > 1) + wide * (pivoting & (pr * layers > 1))
     scratch = tall + (passes > 1) * 3 * FAN_IN * nb
     panel_entries = nb * (2 * (tall + wide) / layers + solving + scratch + 2 * nb)
-    panel_entries += (not pivoting) * stair_side(nb, machine) * np.minimum(tall, wide)
+    panel_entries += (not pivoting) * stair_for(shape[0], nb, machine) * np.minimum(tall, wide)
     seconds = computing + overhead + copied * dtype.itemsize / machine.copy_bytes_per_second
     is_lapacks = (ranks == 1) & (block >= max(m, n)) & (not machine.gpu)
     lapack_slowdown = 1 + LAPACK_SIDE / k / machine.threads**2

@@ -15,7 +15,7 @@ from commla.layout.memo import memoized
 from commla.layout.topology import Topology
 from commla.plan.choosing import best_plan
 from commla.plan.factor import Factorization, FactorPlan
-from commla.plan.factor_cost import Candidates, estimate, solver_spread, stair_side
+from commla.plan.factor_cost import Candidates, estimate, solver_spread, stair_for
 from commla.plan.flow import flow
 from commla.plan.machine import Machine, NoRoomError
 from commla.plan.placement import placements
@@ -108,7 +108,7 @@ def _costed(
     rows, cols = Axis.cyclic(job.a.shape[0], block, pr), Axis.cyclic(job.a.shape[1], block, pc)
     callers = [job.a] if job.out is None else [job.a, job.out]
     spread = int(solver_spread(job.kind, pc, layers, width // block))
-    stair = int(stair_side(width, machine))
+    stair = int(stair_for(job.a.shape[0], width, machine))
     entry_bytes = job.dtype.itemsize / (2 if job.kind == "cholesky" else 1)  # a triangle is half
 
     def transfers(grid: Grid) -> list[tuple[Layout, Layout]]:

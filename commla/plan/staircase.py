@@ -2,7 +2,7 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -12,6 +12,11 @@ from commla.layout.memo import memoized
 from commla.layout.owners import Cell
 
 SIDE = 128  # of a stair; smaller ones waste less above the diagonal, and take more calls
+
+
+def stair_side(n: Any, grain: int) -> Any:
+    """For products into a triangle of order n. Each adds 1.5 side / n to the flops."""
+    return grain * np.where(n < 24 * SIDE * grain, np.where(n < 4 * SIDE * grain, 32, 64), SIDE)
 
 
 class Patch(NamedTuple):
@@ -60,14 +65,19 @@ class Staircase:
         for rows, cols, crossed in self.patches():
             full = rows.start + crossed
             if crossed:
-                yield slice(rows.start, full), cols, ~self.above(slice(rows.start, full), cols)
+                yield slice(rows.start, full), cols, self.mask(slice(rows.start, full), cols)
             if full < rows.stop:
                 yield slice(full, rows.stop), cols, None
 
-    def above(self, rows: slice, cols: slice) -> NDArray[np.bool_]:
-        """Which of some local entries are outside the trapezoid, in column-major order."""
-        heights = (self._tops[cols, None] - rows.start).astype(np.int16)
-        return (np.arange(rows.stop - rows.start, dtype=np.int16) < heights).T
+    def mask(self, rows: slice, cols: slice) -> NDArray[np.bool_]:
+        """Which entries of a stair belong to the trapezoid."""
+        return _mask((self._tops[cols] - rows.start).tobytes(), rows.stop - rows.start)
+
+
+@memoized(lambda mask: mask.nbytes + 8 * mask.shape[1])
+def _mask(tops: bytes, height: int) -> NDArray[np.bool_]:
+    """Most stairs of a layout are alike."""
+    return (np.arange(height) >= np.frombuffer(tops, np.int64)[:, None]).T
 
 
 @memoized(lambda stairs: 10 * stairs.width)

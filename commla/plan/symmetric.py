@@ -16,7 +16,7 @@ from commla.plan.flow import flow
 from commla.plan.machine import COPY_BYTES_PER_SECOND, Machine, NoRoomError
 from commla.plan.matmul import Axes, working_layouts
 from commla.plan.placement import placements
-from commla.plan.staircase import SIDE
+from commla.plan.staircase import stair_side
 
 MAX_DEPTH = 512  # of a round along k; a longer one makes GEMM no faster
 MIN_DEPTH = 8
@@ -91,6 +91,6 @@ def _costed(
     )
     seconds = share * m * n * k / machine.products_per_second(dtype)
     seconds += dtype.itemsize * seconds_per_byte
-    stair = min(SIDE * machine.grain, max(MIN_DEPTH, 2 * room))
+    stair = min(int(stair_side(max(m, n), machine.grain)), max(MIN_DEPTH, 2 * room))
     panels = dtype.itemsize * (PANEL_COPIES * (m + n) * depth + min(m, n) * stair)
     return UpdatePlan(grid, axes, depth, stair, seconds, panels, panels + dtype.itemsize * tile)

@@ -11,13 +11,16 @@ from commla.layout.owners import Owners
 from commla.plan.machine import Machine, NoRoomError
 from commla.plan.volume import held_entries
 
-MIN_BLOCK, FEW_COLUMNS_BLOCK, MAX_BLOCK = 16, 256, 512
+MIN_BLOCK, BLOCKS = 16, (128, 256, 512)
+BLOCK_SECONDS = 150e-6  # Python's time for a diagonal block, and for the product after it
+SOLVE_SLOWDOWN = 1.4  # of a diagonal block's flops, against GEMM's
 
 
 class SolvePlan(NamedTuple):
     layout: Layout  # of the right-hand side while it is solved
     copy_bytes: int  # that this takes on a rank, if it is not the caller's
     block: int  # the largest triangle that is gathered
+    spares_bytes: bool = False
 
 
 @memoized()
@@ -33,8 +36,16 @@ def plan_solve(rhs: Layout, dtype: np.dtype[Any], machine: Machine) -> SolvePlan
         nbytes = int(held_entries(by_columns, 0).max()) * dtype.itemsize
         if 2 * nbytes <= machine.memory_limit:
             rhs, copy_bytes = by_columns, nbytes
-    # With few columns the time goes into gathering the diagonal blocks, n * block entries in all.
-    block = FEW_COLUMNS_BLOCK if columns < MAX_BLOCK else MAX_BLOCK
+    ranks, block_cols = machine.ranks, rhs.cols.count - rhs.cols.sizes.count(0)
+
+    def seconds(block: int) -> float:
+        """For each row of the triangle, beyond what its flops would take in a product."""
+        solvers = block_cols * _ways(block, max(rhs.cols.sizes), rhs.grid[0], machine.spares_bytes)
+        gathering = block * dtype.itemsize / 2 / machine.copy_bytes_per_second
+        solving = block * columns / 2 * (SOLVE_SLOWDOWN / solvers - 1 / ranks)
+        return BLOCK_SECONDS / block + gathering + solving / machine.products_per_second(dtype)
+
+    block = min(BLOCKS, key=seconds)
     widths = held_entries(Layout(Axis.consecutive((1,) * rhs.grid[0]), rhs.cols, rhs.owners), 0)
 
     def workspace(block: int) -> float:
@@ -44,14 +55,18 @@ def plan_solve(rhs: Layout, dtype: np.dtype[Any], machine: Machine) -> SolvePlan
         if block == MIN_BLOCK:
             raise NoRoomError(workspace(block))
         block //= 2
-    return SolvePlan(rhs, copy_bytes, block)
+    return SolvePlan(rhs, copy_bytes, block, machine.spares_bytes)
 
 
 @memoized()
-def block_row_solvers(rhs: Layout) -> Layout:
-    """A block row with whole columns, spread down the grid in shares no narrower than tall."""
-    (height, width), (pr, pc) = rhs.shape, rhs.grid
-    return _whole_columns(rhs, max(1, min(pr, width // (pc * height))))
+def block_row_solvers(rhs: Layout, spares_bytes: bool) -> Layout:
+    """A block row with whole columns, spread down the grid."""
+    return _whole_columns(rhs, _ways(rhs.shape[0], max(rhs.cols.sizes), rhs.grid[0], spares_bytes))
+
+
+def _ways(height: int, width: int, grid_rows: int, spares_bytes: bool) -> int:
+    """Each solver needs the diagonal block, so where bytes matter it gets no less to solve."""
+    return max(1, min(grid_rows, width // height if spares_bytes else 4 * width // height))
 
 
 def _whole_columns(rhs: Layout, ways: int) -> Layout:

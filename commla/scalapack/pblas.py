@@ -1,10 +1,10 @@
 """The level 3 PBLAS. Matrices arrive as views, already transposed as their `trans` says."""
 
 from commla.algorithms.matmul import matmul
-from commla.algorithms.symmetric import rank_2k_update, rank_k_update, symmetric_product
+from commla.algorithms.symmetric import rank_2k_update, rank_k_update
 from commla.algorithms.trapezoid import transfer_lower
 from commla.algorithms.triangular import Triangle, solve_triangular
-from commla.algorithms.triangular_product import multiply_triangular
+from commla.algorithms.triangular_product import multiply_triangular, symmetric_product
 from commla.comm.shards import Shards
 from commla.comm.tasks import finish
 from commla.comm.transfer import Move, transfer

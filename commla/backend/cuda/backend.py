@@ -152,7 +152,7 @@ class CudaBackend(Backend):
     def _in_columns(self, a: Array) -> Array:
         """A column-major copy."""
         copy = self.allocate(a.shape, a.dtype)
-        self._copy((a, None), (copy, None))
+        self.copy(a, copy)
         return copy
 
     def frobenius_norm(self, a: Array) -> float:
@@ -208,7 +208,7 @@ class CudaBackend(Backend):
         columns = a if is_column_major(a) else self._in_columns(a)
         outcome = self._libraries.getrf(columns)
         if columns is not a:
-            self._copy((columns, None), (a, None))
+            self.copy(columns, a)
         outcome = outcome.get()
         # A column of NaNs has no largest entry, and its pivot must still be a row of the panel.
         swaps = np.clip(outcome[1:] - 1, np.arange(min(a.shape)), len(a) - 1)
