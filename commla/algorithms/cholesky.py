@@ -44,6 +44,10 @@ def _factor(A: Shards, factor: Shards, plan: FactorPlan) -> list[int]:
         # A11 = L11 L11^H
         if L11.cells:
             infos.append((k.start, A.backend.cholesky(L11.local)))
+        keep = [] if in_place and width <= plan.block else [Move(L11, factor[k, k])]
+        if not L21.shape[0]:
+            await transfer(*keep)
+            return L21, L21
         # L21 = A21 L11^-H
         (T,) = await fetch((L11, diagonal_block(solvers, width)))
         if T.cells:
@@ -51,7 +55,6 @@ def _factor(A: Shards, factor: Shards, plan: FactorPlan) -> list[int]:
         # BLAS packs its operands fastest when k is the direction of memory in both.
         L21 = L21 if L21.row_major else L21.copy(row_major=True)
         left, right = plan.left(A21.layout), plan.right(A[below, below].layout.cols, width)
-        keep = [] if in_place and width <= plan.block else [Move(L11, factor[k, k])]
         (L,) = await fetch((L21, left), also=keep, background=True)
         LH = L.new(right)
         keep = [] if in_place else [Move(L, factor[below, k])]

@@ -16,7 +16,7 @@ class LowerUpdate:
         """Only the columns from `left` on will get products."""
         self.C, col_slices = C, C.layout.cols.sliced(left, C.shape[1])[1]
         self._saved: list[tuple[slice, slice, Array]] = []
-        for cell, c in C.cells.items():
+        for cell, c in C.cells.items() if left < C.shape[1] else ():
             self._stairs = staircase(C.layout, cell, 0, side)
             for rows, cols, crossed in self._stairs.patches(col_slices[cell[1]]):
                 if crossed:

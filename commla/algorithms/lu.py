@@ -84,8 +84,11 @@ def _factor(
         if T.cells:
             backend.solve_triangular(T.local, U12.local, lower=True, unit=True)
         (U,) = await fetch((U12, plan.right(A12.layout.cols, width)))
-        k = slice(step * plan.width, step * plan.width + width)
-        await transfer(Move(U, factors[:width] if upper is None else upper[k, k.stop :]))
+        if upper is not None:
+            k = slice(step * plan.width, step * plan.width + width)
+            await transfer(Move(U, upper[k, k.stop :]))
+        elif plan.grid.shape[0] > 1 or plan.layered:  # or else it was solved where it lies
+            await transfer(Move(U, factors[:width]))
         return U
 
     def swap_rows(M: Shards, swaps: list[list[int]]) -> None:
@@ -101,7 +104,7 @@ def _factor(
     if widths:
         L, swaps = finish(factor_column(0, widths[0]))
     for step, width in enumerate(tracked(widths, "lu", A.context.rank, shrinking=True)):
-        if width == A.shape[1]:
+        if width == A.shape[1]:  # no columns are left
             break
         A, factors = (M[:, width:].with_rows(L.layout.rows) for M in (A, factors))
         swap_rows(A, swaps)

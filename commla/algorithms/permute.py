@@ -7,15 +7,21 @@ from commla.comm.tasks import finish
 from commla.comm.transfer import Move, transfer
 from commla.layout.axis import Indices
 
+MANY_COLUMNS = 32  # which repay turning a permutation into swaps
+
 
 def permute_rows(source: Shards, order: Indices, target: Shards, reserved: int = 0) -> None:
     """target = source[order]. The two share no memory, or are the same matrix."""
     if target.layout.rows.count == 1:  # every rank has whole columns
         if target is not source:
             finish(transfer(Move(source, target)))
-        swaps = swaps_to_front(order)
+        is_wide = max(target.layout.cols.sizes) >= MANY_COLUMNS
+        swaps = swaps_to_front(order) if is_wide else []
         for array in target.cells.values():
-            target.backend.swap_rows(array, swaps)
+            if is_wide:
+                target.backend.swap_rows(array, swaps)
+            else:
+                target.backend.permute_rows(array, order)
         return
     # A column depends on no other, so a copy of a few at a time suffices.
     for cols in column_slabs(source, slab_bytes(source, reserved)):

@@ -21,7 +21,7 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
 _CAPSULES = cython_blas.__pyx_capi__ | cython_lapack.__pyx_capi__
-_pointer_at, _HEADER_BYTES = ctypes.c_void_p.from_address, object.__basicsize__
+_pointer_at, _HEADER_BYTES = ctypes.c_size_t.from_address, object.__basicsize__
 PREFIXES = {"f": "s", "d": "d", "F": "c", "D": "z"}
 
 # A capsule's name is its C signature, which tells an ILP64 build from the usual one.
@@ -55,12 +55,12 @@ def leading_dimension(a: NDArray[Any]) -> int:
     return a.strides[1] // a.itemsize if a.shape[1] > 1 else a.shape[0]
 
 
-def address(a: NDArray[Any]) -> int | None:
+def address(a: NDArray[Any]) -> int:
     """`a.ctypes.data`, ten times as fast: NumPy's C ABI has it right after the object's header."""
     return _pointer_at(id(a) + _HEADER_BYTES).value
 
 
-def matrix(a: NDArray[Any]) -> tuple[int | None, bytes]:
+def matrix(a: NDArray[Any]) -> tuple[int, bytes]:
     """The address and the leading dimension of a column-major array."""
     return address(a), integer(leading_dimension(a))
 

@@ -30,6 +30,7 @@ SOLVE_LEAF = 32  # OpenBLAS's trsm is much slower than its GEMM, so triangles ar
 INVERSE_LEAF = 64  # its trmm is nearly as fast as GEMM, so these are inverted where that is safe
 MANY_COLUMNS = 384  # which repay the inversion
 FEW_COLUMNS, UNPACKED_ENTRIES = 8, 120_000  # OpenBLAS calls m n k <= 10^6 a small product
+LONG_ROW = 256  # repays a call of its own
 RECYCLED_BYTES = 31 << 20
 _ROWS_FIRST = {(1, 2): (2, 0, 1), (2, 1): (1, 2, 0), (2, 2): (2, 3, 0, 1)}
 
@@ -222,6 +223,11 @@ class HostBackend(Backend):
                 integer(a.shape[1]), *matrix(a), integer(1), integer(len(swaps)),
                 address(pivots), integer(1),
             )  # fmt: skip
+        elif a.shape[1] >= LONG_ROW:
+            swap, first, stride = routine("swap", a.dtype), address(a), a.strides[0]
+            length, one = integer(a.shape[1]), integer(1)
+            for i, j in enumerate(map(int, swaps)):
+                swap(length, first + i * stride, one, first + j * stride, one)
         else:
             self.permute_rows(a, self.order_after(swaps, len(a)))
 

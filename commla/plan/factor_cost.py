@@ -16,7 +16,7 @@ FAN_IN = 4  # ranks whose winners meet in one game of a tournament
 PANEL_SLOWDOWN = 2.2  # a panel's flops against GEMM's
 CACHE_BYTES = 32 << 20  # a larger local matrix comes from memory for every update,
 STREAMED_DEPTH = 18  # and an update this thin would then take twice as long
-LAPACK_SIDE = 700  # at which its own factorizations reach half of GEMM's rate
+LAPACK_SIDE = 550  # at which its own factorizations reach half of GEMM's rate
 
 
 class Candidates(NamedTuple):
