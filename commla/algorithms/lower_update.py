@@ -23,11 +23,12 @@ class LowerUpdate:
                     top = slice(rows.start, rows.start + crossed)
                     self._saved.append((top, cols, c[top, cols].copy(order="K")))
 
-    def add(self, A: Shards, B: Shards, left: int, alpha: complex) -> Work:
-        """C += alpha A B, for the columns and the rows of C from `left` on."""
+    def add(self, A: Shards, B: Shards, left: int, alpha: complex, beta: complex = 1) -> Work:
+        """C = alpha A B + beta C, for the columns and the rows of C from `left` on."""
         C, bottom, right = self.C, left + A.shape[0], left + B.shape[1]
         _, row_slices, col_slices = C.layout.sliced(left, bottom, left, right)
-        scaling = alpha.conjugate() if C.conj else alpha, 1, A.conj != C.conj, B.conj != C.conj
+        alpha, beta = (alpha.conjugate(), beta.conjugate()) if C.conj else (alpha, beta)
+        scaling = alpha, beta, A.conj != C.conj, B.conj != C.conj
         for (i, j), c in C.cells.items():
             a, b, top, first = A.local, B.local, row_slices[i].start, col_slices[j].start
             for rows, cols, _ in self._stairs.patches(col_slices[j], row_slices[i].stop):

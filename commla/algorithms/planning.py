@@ -20,12 +20,17 @@ SMALL_ENTRIES = 1 << 16  # a rank that cannot allocate this few cannot run Pytho
 SMALL_WORKSPACE = 1 << 20
 
 
+def room(context: Context, reserved: int) -> int:
+    """The workspace that is left for an algorithm, when `reserved` bytes of it are taken."""
+    return context.terms.budget.algorithm_bytes - reserved
+
+
 def plan_within_limit(context: Context, planner: Callable[[Machine], T], reserved: int = 0) -> T:
     """Run a planner on this machine, when `reserved` bytes of the workspace are already taken."""
     terms = context.terms
-    limit, room = terms.memory_limit, terms.budget.algorithm_bytes - reserved
+    limit, left = terms.memory_limit, terms.budget.algorithm_bytes - reserved
     try:
-        return planner(Machine(terms.topology, context.threads, room, context.device != "cpu"))
+        return planner(Machine(terms.topology, context.threads, left, context.device != "cpu"))
     except NoRoomError as error:
         needed = limit
         while Budget.within(needed).algorithm_bytes - reserved < error.needed:

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from commla.algorithms.condition import probe
-from commla.algorithms.planning import allocating, plan_within_limit, require_room
+from commla.algorithms.planning import allocating, require_room, room
 from commla.algorithms.reductions import column_products, over_columns
 from commla.comm.profile import phase
 from commla.comm.shards import Shards
@@ -44,9 +44,9 @@ class Refinement:
         layout = default_layout((n, k + 1), context.size)
         nbytes = layout.largest_cell * dtype.itemsize
         require_room(context, reserved + (OTHER_MATRICES + 2) * nbytes)
-        room = plan_within_limit(context, lambda machine: machine.memory_limit, reserved)
         # Half of the room stays for the factorization, the solves and the products.
-        self.depth = max(1, min(MAX_DIRECTIONS, (room // 2 // nbytes - OTHER_MATRICES) // 2))
+        matrices = room(context, reserved) // 2 // nbytes
+        self.depth = max(1, min(MAX_DIRECTIONS, (matrices - OTHER_MATRICES) // 2))
         self.workspace_bytes = (OTHER_MATRICES + 2 * self.depth) * nbytes
         with allocating(context, layout, self.workspace_bytes - 3 * nbytes, B.backend):
             self.B, self.X = B.new(layout, dtype), B.new(layout, dtype, zeroed=True)

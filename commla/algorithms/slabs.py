@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from commla.algorithms.planning import plan_within_limit
+from commla.algorithms.planning import room
 from commla.backend import HOST
 from commla.comm.shards import Shards
 from commla.plan.volume import held_entries
@@ -12,9 +12,8 @@ SLAB_BYTES = 8 << 20  # on one rank; larger slabs gain nothing
 
 def slab_bytes(M: Shards, reserved: int = 0, copies: int = 1) -> int:
     """The size of a slab on one rank, if `copies` of it exist at once."""
-    room = plan_within_limit(M.context, lambda machine: machine.memory_limit, reserved)
     most = SLAB_BYTES * (M.backend.message_bytes // HOST.message_bytes)  # a GPU wants more
-    return max(M.dtype.itemsize, min(most, room // copies))
+    return max(M.dtype.itemsize, min(most, room(M.context, reserved) // copies))
 
 
 def column_slabs(M: Shards, nbytes: int, left: int = 0) -> Iterator[slice]:

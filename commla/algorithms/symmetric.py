@@ -6,7 +6,8 @@ from functools import partial
 import numpy as np
 
 from commla.algorithms.lower_update import LowerUpdate
-from commla.algorithms.planning import allocating, plan_within_limit
+from commla.algorithms.matmul import matmul
+from commla.algorithms.planning import allocating, plan_within_limit, room
 from commla.algorithms.trapezoid import (
     make_diagonal_real,
     scale_lower,
@@ -21,6 +22,9 @@ from commla.comm.transfer import Move, fetch
 from commla.layout.constructors import default_layout
 from commla.layout.layout import Layout
 from commla.plan.symmetric import UpdatePlan, plan_update
+
+Term = tuple[complex, Shards, Shards]
+"""alpha A B^H"""
 
 
 def gram(
@@ -47,7 +51,7 @@ def rank_k_update(
     reserved: int = 0,
 ) -> None:
     """C = alpha A A^H + beta C in one triangle; A^T in place of A^H unless `conjugate`."""
-    _update([(alpha, A, None)], C, lower, conjugate, beta, reserved)
+    _update([(alpha, A, A)], C, lower, conjugate, beta, reserved)
 
 
 def rank_2k_update(
@@ -62,8 +66,22 @@ def rank_2k_update(
     reserved: int = 0,
 ) -> None:
     """C = alpha A B^H + (alpha A B^H)^H + beta C in one triangle; ^T unless `conjugate`."""
-    terms = [(alpha, A, B), (alpha.conjugate() if conjugate else alpha, B, A)]
-    _update(terms, C, lower, conjugate, beta, reserved)
+    (n, k), dtype = A.shape, np.result_type(A.dtype, B.dtype, C.dtype)
+    nbytes = C.layout.largest_cell * dtype.itemsize
+    fits = C.layout.owners.is_one_each and 4 * nbytes <= room(C.context, reserved)
+    if not (fits and alpha and 2 * k >= n > 0):
+        terms = [(alpha, A, B), (alpha.conjugate() if conjugate else alpha, B, A)]
+        _update(terms, C, lower, conjugate, beta, reserved)
+        return
+    # For a long k, one full product has the flops of two triangles, and moves half as much.
+    with allocating(C.context, C.layout):
+        X = C.new(dtype=dtype, row_major=C.row_major)
+    matmul(A, _adjoint(B, conjugate), X, alpha, reserved=reserved + nbytes)
+    X, C = (X, C) if lower else (X.T, C.T)
+    transfer_lower(Move(X, C, 1, beta), 0, reserved + nbytes)
+    transfer_lower(Move(_adjoint(X, conjugate), C, 1, 1), 0, reserved + nbytes)
+    if conjugate:
+        make_diagonal_real(C)
 
 
 def _adjoint(A: Shards, conjugate: bool) -> Shards:
@@ -71,69 +89,55 @@ def _adjoint(A: Shards, conjugate: bool) -> Shards:
 
 
 def _update(
-    terms: Sequence[tuple[complex, Shards, Shards | None]],
-    C: Shards,
-    lower: bool,
-    conjugate: bool,
-    beta: complex,
-    reserved: int,
+    terms: Sequence[Term], C: Shards, lower: bool, conjugate: bool, beta: complex, reserved: int
 ) -> None:
-    """C = beta C + the sum of alpha A B^H, which is Hermitian. B is None where it is A."""
-    C = C if lower else _adjoint(C, conjugate)
-    terms = [(alpha, A, B) for alpha, A, B in terms if 0 not in (alpha, *A.shape)]
-    # Plan first, so that a call refused for memory has changed nothing.
-    dtypes = [np.result_type(A.dtype, (B or A).dtype, C.dtype) for _, A, B in terms]
-    plans = [
-        plan_within_limit(C.context, partial(plan_update, A.layout, C.layout, dtype), reserved)
-        for (_, A, _), dtype in zip(terms, dtypes, strict=True)
-    ]
-    scale_lower(C, beta)
-    for term, plan, dtype in zip(terms, plans, dtypes, strict=True):
-        _add_lower_product(*term, C, conjugate, plan, dtype, reserved)
-    if conjugate and (terms or beta != 1):  # as in BLAS
+    """C = beta C + the sum of the terms, which is Hermitian."""
+    C, (alpha, A, B) = C if lower else _adjoint(C, conjugate), terms[0]
+    if 0 in (alpha, *A.shape):
+        scale_lower(C, beta)
+        if conjugate and beta != 1:  # as in BLAS
+            make_diagonal_real(C)
+        return
+    dtype = np.result_type(A.dtype, B.dtype, C.dtype)
+    plan = plan_within_limit(C.context, partial(plan_update, A.layout, C.layout, dtype), reserved)
+    apart = plan.sums != C.layout or dtype != C.dtype
+    with allocating(C.context, plan.sums if apart else None, plan.panel_bytes, C.backend):
+        sums = C.new(plan.sums, dtype, row_major=C.row_major, zeroed=True) if apart else C
+    _add_lower_products(terms, sums, 1 if apart else beta, conjugate, plan)
+    if apart:
+        transfer_lower(Move(sums, C, 1, beta), 0, reserved + plan.workspace_bytes)
+    if conjugate:
         make_diagonal_real(C)
 
 
-def _add_lower_product(
-    alpha: complex,
-    A: Shards,
-    B: Shards | None,
-    C: Shards,
-    conjugate: bool,
-    plan: UpdatePlan,
-    dtype: np.dtype,
-    reserved: int,
+def _add_lower_products(
+    terms: Sequence[Term], C: Shards, beta: complex, conjugate: bool, plan: UpdatePlan
 ) -> None:
     """Each round multiplies panels of A and B^H while the next round's are on their way."""
-    sums = C
-    apart = plan.sums != C.layout or dtype != C.dtype
-    with allocating(C.context, plan.sums if apart else None, plan.panel_bytes, C.backend):
-        if apart:
-            sums = C.new(plan.sums, dtype, row_major=C.row_major, zeroed=True)
-    is_symmetric = B is None and C.backend is HOST and sums.cells and _is_on_diagonal(sums)
-    lower = LowerUpdate(sums, plan.stair, sums.shape[1] if is_symmetric else 0)
+    is_gram = len(terms) == 1 and C.backend is HOST and bool(C.cells) and _is_on_diagonal(C)
+    lower = LowerUpdate(C, plan.stair, C.shape[1] if is_gram else 0)
 
-    async def panels(layouts: tuple[Layout, Layout]) -> list[Shards]:
-        (a,) = await fetch((A, layouts[0]), dtype=dtype, background=True)
+    async def panels(term: Term, layouts: tuple[Layout, Layout]) -> Term:
+        alpha, A, B = term
+        (a,) = await fetch((A, layouts[0]), dtype=C.dtype, background=True)
         # What a rank has just received of A need not come again as part of A^H.
-        source = _adjoint(B or a, conjugate)
-        return [a, *await fetch((source, layouts[1]), dtype=dtype, background=True)]
+        source = _adjoint(a if len(terms) == 1 else B, conjugate)
+        (b,) = await fetch((source, layouts[1]), dtype=C.dtype, background=True)
+        return alpha, a, b
 
-    def product(a: Shards, b: Shards) -> Work:
-        if not is_symmetric:
-            return lower.add(a, b, 0, alpha)
-        factor, conj = alpha.conjugate() if sums.conj else alpha, a.conj != sums.conj
-        syrk = partial(HOST.add_gram, a.local, sums.local, factor, hermitian=conjugate, conj=conj)
-        return iter([syrk])
+    def product(alpha: complex, a: Shards, b: Shards, beta: complex) -> Work:
+        if not is_gram:
+            return lower.add(a, b, 0, alpha, beta)
+        scaling = (alpha.conjugate(), beta.conjugate()) if C.conj else (alpha, beta)
+        syrk = partial(HOST.gram, hermitian=conjugate, conj=a.conj != C.conj)
+        return iter([partial(syrk, a.local, C.local, *scaling)])
 
-    rounds = plan.rounds()
-    held = finish(panels(next(rounds)))
+    rounds = (panels(term, layouts) for term in terms for layouts in plan.rounds())
+    held = finish(next(rounds))
     for following in rounds:
-        held = overlap(panels(following), product(*held))
-    perform(product(*held))
-    lower.restore(sums.shape[1])
-    if sums is not C:
-        transfer_lower(Move(sums, C, 1, 1), 0, reserved + plan.workspace_bytes)
+        held, beta = overlap(following, product(*held, beta)), 1
+    perform(product(*held, beta))
+    lower.restore(C.shape[1])
 
 
 def _is_on_diagonal(M: Shards) -> bool:

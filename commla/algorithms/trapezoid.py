@@ -6,11 +6,13 @@ An upper trapezoid is the lower one of the transposed view.
 import math
 from collections.abc import Iterator
 
+import numpy as np
+
 from commla.algorithms.slabs import slab_bytes
 from commla.backend import Array
 from commla.comm.shards import Shards
 from commla.comm.tasks import finish
-from commla.comm.transfer import Move, transfer
+from commla.comm.transfer import Move, fetch, transfer
 from commla.layout.owners import Cell
 from commla.plan.staircase import SIDE, staircase
 
@@ -72,10 +74,15 @@ def make_diagonal_real(A: Shards) -> None:
         array[i, j] = array[i, j].real
 
 
-def copy_lower(source: Shards, target: Shards, offset: int = 0) -> None:
-    """Between matrices of one layout and conjugation, so nothing is communicated."""
+@np.errstate(all="ignore")
+def copy_lower(
+    source: Shards, target: Shards, offset: int = 0, alpha: complex = 1, beta: complex = 0
+) -> None:
+    """target = alpha source + beta target, in one layout, so that nothing is communicated."""
+    scaling = (alpha.conjugate(), beta.conjugate()) if target.conj else (alpha, beta)
+    conj = source.conj != target.conj
     for cell, rows, cols, view in _lower_views(target, offset):
-        view[...] = source.cells[cell][rows, cols]
+        target.backend.copy(source.cells[cell][rows, cols], view, *scaling, conj)
 
 
 def transfer_lower(move: Move, offset: int = 0, reserved: int = 0) -> None:
@@ -84,6 +91,9 @@ def transfer_lower(move: Move, offset: int = 0, reserved: int = 0) -> None:
     if alpha == 0:  # the source is not read, so its NaNs stay out
         scale_lower(target, beta, offset)
         return
+    if source.layout is target.layout:
+        copy_lower(source, target, offset, alpha, beta)
+        return
     m, n = target.shape
     block, full = diagonal_block_size(target, reserved), max(0, offset)
     if full:
@@ -91,7 +101,6 @@ def transfer_lower(move: Move, offset: int = 0, reserved: int = 0) -> None:
     for left in range(full, min(n, m + offset), block):
         cols, top = slice(left, left + block), left - offset
         crossed, below = (slice(top, top + block), cols), (slice(top + block, m), cols)
-        copy = target[crossed].copy()
-        moves = (source[crossed], copy), (source[below], target[below])
-        finish(transfer(*(Move(*ends, alpha, beta) for ends in moves)))
-        copy_lower(copy, target[crossed])
+        rest = Move(source[below], target[below], alpha, beta)
+        (corner,) = finish(fetch((source[crossed], target[crossed].layout), also=[rest]))
+        copy_lower(corner, target[crossed], 0, alpha, beta)

@@ -4,7 +4,7 @@ import math
 from functools import partial
 
 from commla.algorithms.matmul import matmul
-from commla.algorithms.planning import allocating
+from commla.algorithms.planning import allocating, room
 from commla.algorithms.slabs import column_slabs, slab_bytes
 from commla.algorithms.triangle import mirror_lower
 from commla.algorithms.triangular import Triangle, apply_triangles
@@ -51,7 +51,7 @@ def symmetric_product(
 ) -> None:
     """C = alpha S B + beta C, from one triangle of S: Hermitian if `conjugate`, else symmetric."""
     copy_bytes = int(held_entries(S.layout, S.context.size).max()) * S.dtype.itemsize
-    fits = 2 * copy_bytes <= S.context.terms.budget.algorithm_bytes - reserved
+    fits = 2 * copy_bytes <= room(S.context, reserved)
     if fits and B.shape[1] >= min(MIRRORED_COLUMNS, S.shape[0]):
         with allocating(S.context, S.layout):
             full = S.new(row_major=S.row_major)
@@ -75,7 +75,7 @@ def symmetric_product(
 def _triangle_pieces(
     lower: bool,
     strict: bool,
-    room: int,
+    nbytes: int,
     a: Shards,
     b: Shards,
     c: Shards,
@@ -84,7 +84,7 @@ def _triangle_pieces(
 ) -> Work:
     """c = alpha a b + beta c, from the entries of the tile a that are in the triangle."""
     backend, view = c.backend, a if lower else a.T
-    (cell,), side = view.cells, min(SIDE, math.isqrt(room // a.dtype.itemsize // 2) + 1)
+    (cell,), side = view.cells, min(SIDE, math.isqrt(nbytes // a.dtype.itemsize // 2) + 1)
 
     def masked(t: Array, mask: Array, x: Array, y: Array) -> None:
         kept = backend.xp.where(backend.from_host(mask), t, 0)

@@ -4,7 +4,7 @@ Every kernel works in place, on views of either order.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, SupportsInt
 
@@ -139,9 +139,20 @@ class Backend(ABC):
     def combine(self, copies: list[Copy]) -> None:
         """Carry out copies, batch after batch."""
 
-    def copy(self, source: Array, target: Array) -> None:
-        if target.size:
-            self.combine([(0, (source, None), (target, None), 1, 0, False)])
+    def copy(
+        self,
+        source: Array,
+        target: Array,
+        alpha: complex = 1,
+        beta: complex = 0,
+        conj: bool = False,
+    ) -> None:
+        """target = alpha source + beta target, between whole arrays of any size."""
+        for piece in self._copied_pieces(source, target, alpha == 1 and not conj):
+            self.combine([(0, (source[piece], None), (target[piece], None), alpha, beta, conj)])
+
+    def _copied_pieces(self, source: Array, target: Array, is_plain: bool) -> Iterable[Any]:
+        return [...] if target.size else []
 
     def strips(self, a: Array) -> Iterator[tuple[slice, slice]]:
         """Cut an array into pieces whose temporaries are small, in the order of memory."""

@@ -2,7 +2,7 @@
 
 import math
 import mmap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import product
 from typing import Any
 
@@ -53,12 +53,12 @@ class HostBackend(Backend):
         for _, source, target, alpha, beta, conj in copies:
             regions.combine(source, target, alpha, beta, conj)
 
-    def copy(self, source: Array, target: Array) -> None:
-        if is_column_major(source) == is_column_major(target):
-            target[...] = source
-            return
-        for rows, cols in regions.tiles(target.shape):
-            super().copy(source[rows, cols], target[rows, cols])
+    def _copied_pieces(self, source: Array, target: Array, is_plain: bool) -> Iterable[Any]:
+        if target.size <= regions.TILE_SIDE**2:
+            return [...]
+        if is_column_major(source) != is_column_major(target):
+            return regions.tiles(target.shape)
+        return [...] if is_plain else self.strips(target)
 
     def _columns(self, shape: tuple[int, int], dtype: DType, zeroed: bool, padded: bool) -> Array:
         m, n = shape
@@ -109,10 +109,7 @@ class HostBackend(Backend):
         return a
 
     def frobenius_norm(self, a: Array) -> float:
-        norms = (
-            scipy.linalg.norm(a[strip].ravel("K"), check_finite=False) for strip in self.strips(a)
-        )
-        return math.hypot(*norms)
+        return math.hypot(*(_vector_norm(a[strip].ravel("K")) for strip in self.strips(a)))
 
     def _gemm(
         self,
@@ -155,11 +152,15 @@ class HostBackend(Backend):
             i, j = slice(top, top + down), slice(left, left + across)
             self._gemm(a[i, j], b[j], c[i], alpha, 1 if left else beta, *conjugates)
 
-    def add_gram(self, a: Array, c: Array, alpha: complex, *, hermitian: bool, conj: bool) -> None:
-        """c += alpha a a^H, or alpha a a^T, in the lower triangle alone, with a conjugated."""
+    def gram(
+        self, a: Array, c: Array, alpha: complex, beta: complex, *, hermitian: bool, conj: bool
+    ) -> None:
+        """c = alpha a a^H + beta c, or with a^T, in the lower triangle alone, with a conjugated."""
         (n, k), uplo = a.shape, b"L"
-        if n == 0 or k == 0:
+        if n == 0:
             return
+        if k == 0:  # BLAS takes no leading dimension of zero
+            a, k = np.zeros((n, 1), c.dtype), 1
         if not is_column_major(c):  # (a a^H)^T is the same product of a's conjugate
             uplo, c, conj = b"U", c.T, conj != hermitian
         is_herk = hermitian and c.dtype.kind == "c"
@@ -169,7 +170,7 @@ class HostBackend(Backend):
         kind = c.real.dtype if is_herk else c.dtype
         routine("herk" if is_herk else "syrk", c.dtype)(
             uplo, op, integer(n), integer(k), scalar(alpha.real if is_herk else alpha, kind),
-            *matrix(x), scalar(1, kind), *matrix(c),
+            *matrix(x), scalar(beta.real if is_herk else beta, kind), *matrix(c),
         )  # fmt: skip
 
     def solve_triangular(
@@ -239,6 +240,15 @@ class HostBackend(Backend):
 
     def _move_rows(self, a: Array, sources: Array, targets: Array) -> None:
         a[targets] = a[sources]
+
+
+@np.errstate(all="ignore")
+def _vector_norm(x: Array) -> float:
+    """BLAS's own, which cannot overflow or underflow, takes three times as long as a product."""
+    squares, limits = float(np.vdot(x, x).real), np.finfo(x.dtype)
+    if float(limits.tiny / limits.eps) * x.size < squares < math.inf:
+        return math.sqrt(squares)
+    return float(scipy.linalg.norm(x, check_finite=False))
 
 
 HOST = HostBackend()

@@ -15,7 +15,8 @@ from commla.layout.layout import Layout, whole
 from commla.layout.memo import memoized
 from commla.layout.owners import Owners
 
-PANEL_ASPECT = 4  # a solver's share of a panel is this many times longer than wide, or more
+# A solver's share of a panel is this many times longer than wide, or more: by whether bytes matter.
+PANEL_ASPECTS = {False: 0.5, True: 4}
 
 
 class Factorization(NamedTuple):
@@ -34,6 +35,7 @@ class FactorPlan:
     block: int  # of the working layout; small blocks balance the load
     width: int  # of a panel, in whole blocks; wide panels make GEMM fast
     stair: int  # the side of the steps in which Cholesky follows the diagonal
+    aspect: float
     spread: int  # over how many ranks of a grid row a block column may be solved
     work: Layout  # the trailing matrix: block-cyclic, in partial sums over the layers
     in_place: bool  # in the caller's matrix, with no working copy
@@ -113,7 +115,7 @@ class FactorPlan:
 
     def _ways(self, length: int, most: int) -> int:
         """Every solver needs the diagonal block, so a short panel goes to fewer."""
-        return max(1, min(most, length // (PANEL_ASPECT * self.width)))
+        return max(1, min(most, int(length / self.aspect) // self.width))
 
     def __str__(self) -> str:
         return (

@@ -14,7 +14,7 @@ from commla.layout.layout import Layout
 from commla.layout.memo import memoized
 from commla.layout.topology import Topology
 from commla.plan.choosing import best_plan
-from commla.plan.factor import Factorization, FactorPlan
+from commla.plan.factor import PANEL_ASPECTS, Factorization, FactorPlan
 from commla.plan.factor_cost import Candidates, estimate, solver_spread, stair_for
 from commla.plan.flow import flow
 from commla.plan.machine import Machine, NoRoomError
@@ -109,6 +109,8 @@ def _costed(
     callers = [job.a] if job.out is None else [job.a, job.out]
     spread = int(solver_spread(job.kind, pc, layers, width // block))
     stair = int(stair_for(job.a.shape[0], width, machine))
+    aspect = PANEL_ASPECTS[machine.spares_bytes or job.kind == "lu"]
+    cuts = block, width, stair, aspect, spread
     entry_bytes = job.dtype.itemsize / (2 if job.kind == "cholesky" else 1)  # a triangle is half
 
     def transfers(grid: Grid) -> list[tuple[Layout, Layout]]:
@@ -123,9 +125,7 @@ def _costed(
         copying = entry_bytes * sum(way.kept.max() for way in ways) / machine.copy_bytes_per_second
         ragged = work.largest_cell * pr * pc / max(1, work.shape[0] * work.shape[1])
         sizes = int(panel_bytes), int(ragged * _copy_bytes(job, pr, pc, layers))
-        plan = FactorPlan(
-            grid, block, width, stair, spread, work, False, time + copying, int(total), *sizes
-        )
+        plan = FactorPlan(grid, *cuts, work, False, time + copying, int(total), *sizes)
         yield plan
         if work == job.scratch:
             # In place, U's rows cannot go to their final ranks until the end: they travel twice.

@@ -50,8 +50,10 @@ def plan_qr(
     (m, n), ranks = shape, machine.ranks
     rows = math.ceil(IMBALANCE * m / ranks) + 1
     levels = math.ceil(math.log(ranks, FAN_IN))
+    # One rank takes the SVD of a square of each panel, which a small matrix cannot repay.
+    usual = PANEL_WIDTH if machine.gpu or min(m, n) > 32 * PANEL_WIDTH else PANEL_WIDTH // 2
     # One panel leaves all of R on one rank, which is fair only if R is small beside its share.
-    width = min(m, n, width or (n if FAN_IN * n * ranks <= m else PANEL_WIDTH))
+    width = min(m, n, width or (n if FAN_IN * n * ranks <= m else usual))
     while True:
         other = (SQUARES + (FAN_IN + 2) * levels) * width**2
         if width < n or q_columns > n:  # a panel, its reflector, and that times the rest
