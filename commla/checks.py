@@ -27,6 +27,9 @@ from commla.layout.constructors import default_layout, integers
 from commla.layout.grid import GridShape
 from commla.layout.layout import Layout, whole
 
+STEP_WIDTH, STEP_OVERHANG = 16, 96  # a panel of this shape outweighs any step's smallest plan
+AMPLE_BYTES = 64 << 20  # for that plan, at any size
+
 
 def supported_dtype(dtype: DTypeLike) -> np.dtype[Any]:
     """The dtype in which commla holds values of `dtype`."""
@@ -216,6 +219,14 @@ class Call(Agreement):
             if overlaps(M, out) and not (may_coincide and M.coincides(out)):
                 return self.copy_of(M)
         return M
+
+    def works_in_steps(self, *matrices: Shards) -> None:
+        """Refuse now what a later step would refuse, when the output is half written."""
+        if self.context.memory_limit < AMPLE_BYTES or self.reserved_bytes:
+            longest = max(max(M.layout.rows.sizes + M.layout.cols.sizes) for M in matrices)
+            entry_bytes = np.result_type(*(M.dtype for M in matrices)).itemsize
+            panel = STEP_WIDTH * (longest + STEP_OVERHANG) * entry_bytes
+            require_room(self.context, self.reserved_bytes + panel)
 
     def overwritable(self, M: Shards) -> Shards:
         return M if M.is_writable() else self.copy_of(M)

@@ -36,6 +36,7 @@ def solve_triangular(
             call.finite(A)
         triangle = Triangle(call.apart(A, system.X), bool(lower), bool(unit_diagonal))
         factored = _transposed(call, Factored((triangle,)), trans)
+        call.works_in_steps(A, system.X)
     require_regular(triangle)
     return system.solved_with(factored)
 
@@ -62,6 +63,7 @@ def cho_solve(
         if check_finite:
             call.finite(C)
         C = call.apart(C, system.X)
+        call.works_in_steps(C, system.X)
     return system.solved_with(Factored.cholesky(C if lower else C.H))
 
 
@@ -81,6 +83,7 @@ def lu_solve(
         system = System(call, LU, b, out, overwrite_b, check_finite)
         factored = Factored.lu(call.apart(LU, system.X), _row_order(call, piv, LU.shape[0]))
         factored = _transposed(call, factored, trans)
+        call.works_in_steps(LU, system.X)
     return system.solved_with(factored)
 
 

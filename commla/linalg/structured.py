@@ -78,6 +78,7 @@ def matmul_symmetric(
             raise ValueError("beta scales out, but no out was given")
         C = _result(call, out, keywords, A, B)
         A, B = call.apart(A, C), call.apart(B, C)
+        call.works_in_steps(A, C)
     symmetric_product(A, B, C, **keywords, reserved=call.reserved_bytes)
     return wrap(C, out)
 
@@ -98,6 +99,7 @@ def matmul_triangular(
         alpha = call.scalar("alpha", alpha)
         X = _result(call, out, {"alpha": alpha, "beta": 0}, A, B)
         A, B = call.apart(A, X), call.apart(B, X, may_coincide=True)
+        call.works_in_steps(A, X)
     if out is not b:
         finish(transfer(Move(B, X)))
     triangle = Triangle(A, bool(lower), bool(unit_diagonal))

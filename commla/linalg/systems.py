@@ -58,6 +58,7 @@ def solve(
             A, overwrite_a = A.new(dtype=system.dtype, row_major=A.row_major), True
         elif overwrite_a:
             A = call.overwritable(call.apart(A, system.B, system.X))
+        call.works_in_steps(A, system.X)
     if is_copied:
         finish(transfer(Move(given, A)))
         structure.impose(A)
@@ -92,6 +93,7 @@ def inv(
         call.flags(overwrite_a=overwrite_a)
         sides = call.grid(grid)
         X = call.overwritable(A) if overwrite_a else A.new(row_major=A.row_major)
+        call.works_in_steps(X)
     if not overwrite_a:
         finish(transfer(Move(A, X)))
     structure.impose(X)

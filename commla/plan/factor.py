@@ -72,6 +72,7 @@ class FactorPlan:
         extent = min(self.work.shape)
         return [slice(k, min(k + self.width, extent)) for k in range(0, extent, self.width)]
 
+    @memoized()
     def leader(self, step: int) -> int:
         """The rank that factors a step's diagonal block."""
         first_block = step * self.width // self.block

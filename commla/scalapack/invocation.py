@@ -56,6 +56,8 @@ class Invocation:
         if self.routine.stem == "lacpy" and all(A.shape) and layouts["a"] != layouts["b"]:
             raise self.arguments.illegal("descb", "must deal B to the ranks that hold A")
         call.flags(workspace_query=self.is_query)
+        if "reserved" in self.routine.wanted:
+            call.works_in_steps(*(self.values[x.upper()] for x in layouts))
         if "lwork" in self.given:
             self.workspace = getri_workspace(self.parts["a"].place)
         if not self.is_query:
