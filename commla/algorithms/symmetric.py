@@ -105,7 +105,8 @@ def _update(
         sums = C.new(plan.sums, dtype, row_major=C.row_major, zeroed=True) if apart else C
     _add_lower_products(terms, sums, 1 if apart else beta, conjugate, plan)
     if apart:
-        transfer_lower(Move(sums, C, 1, beta), 0, reserved + plan.workspace_bytes)
+        scale_lower(C, beta)
+        transfer_lower(Move(sums, C, 1, 1), 0, reserved + plan.workspace_bytes)
     if conjugate:
         make_diagonal_real(C)
 

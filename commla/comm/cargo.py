@@ -23,6 +23,7 @@ class Move(NamedTuple):
     @property
     def leg(self) -> Leg:
         source, target = self.source, self.target
+        assert self.beta == 1 or not source.layout.owners.partial
         itemsize, transposing = source.dtype.itemsize, source.row_major != target.row_major
         return Leg(source.layout, target.layout, itemsize, source.row_major, transposing, False)
 
