@@ -1,8 +1,9 @@
 """A cell's share of a lower trapezoid, in any layout, as a few large rectangles."""
 
+import math
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,9 +15,9 @@ from commla.layout.owners import Cell
 SIDE = 128  # of a stair; smaller ones waste less above the diagonal, and take more calls
 
 
-def stair_side(n: Any, grain: int) -> Any:
-    """For products into a triangle of order n. Each adds 1.5 side / n to the flops."""
-    return grain * np.where(n < 24 * SIDE * grain, np.where(n < 4 * SIDE * grain, 32, 64), SIDE)
+def stair_side(n: int, grain: int) -> int:
+    """For products into a triangle of order n: 1.5 side / n more flops, against n / side calls."""
+    return min(SIDE * grain, 1 << math.isqrt(6 * n * grain + 1).bit_length() >> 1)
 
 
 class Patch(NamedTuple):

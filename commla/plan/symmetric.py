@@ -91,6 +91,6 @@ def _costed(
     )
     seconds = share * m * n * k / machine.products_per_second(dtype)
     seconds += dtype.itemsize * seconds_per_byte
-    stair = min(int(stair_side(max(m, n), machine.grain)), max(MIN_DEPTH, 2 * room))
+    stair = min(stair_side(max(m, n), machine.grain), max(MIN_DEPTH, 2 * room))
     panels = dtype.itemsize * (PANEL_COPIES * (m + n) * depth + min(m, n) * stair)
     return UpdatePlan(grid, axes, depth, stair, seconds, panels, panels + dtype.itemsize * tile)
