@@ -25,6 +25,7 @@ def main():
     parser.add_argument("--ranks", type=int, required=True)
     parser.add_argument("--seeds", type=seed_range, required=True, help="SEED, or START:STOP")
     parser.add_argument("--only", default="", help="skip operations whose names lack this text")
+    parser.add_argument("--scale", help="only small, medium, lopsided or large matrices")
     parser.add_argument("--patience", type=float, default=60, help="seconds that a case may take")
     parser.add_argument("--gpu", choices=["real", "emulated"], help="test device matrices")
     parser.add_argument("--verbose", action="store_true", help="print each seed and its call")

@@ -41,7 +41,7 @@ def run_campaign(args):
             continue
         if args.verbose and RANK == 0:
             print(f"seed {seed}", flush=True)
-        trial = Trial(seed)
+        trial = Trial(seed, args.scale)
         with watchdog(trial, args.patience):
             trial.run()
             WORLD.Barrier()

@@ -13,8 +13,8 @@ from .storage import ScalapackMatrix, Watch, Window, dealt_out
 
 
 class Case(Draws):
-    def __init__(self, name, rng, comm):
-        super().__init__(rng, comm.size)
+    def __init__(self, name, rng, comm, scale=None):
+        super().__init__(rng, comm.size, scale)
         self.name, self.comm, self.cleanup = name, comm, contextlib.ExitStack()
         self.may_alias, self.aliased, self.refused = self.chance(0.4), False, False
         # What stands where nothing may be read. An overlapping `out` is read, so it gets no NaN.

@@ -9,24 +9,34 @@ import commla
 
 from ..support import DTYPES, KINDS, make_layout, scalar
 
-SCALES = {"small": 0.91, "medium": 0.06, "large": 0.03}
+SCALES = {"small": 0.91, "medium": 0.05, "lopsided": 0.02, "large": 0.02}
 SMALL_EXTENTS = [range(4), range(20), range(1, 100), range(20, 100), (13, 31, 37, 61, 64, 65, 97)]
 EXTENTS = {
     "medium": [range(100, 300), (127, 128, 129, 251, 256, 257)],
+    "lopsided": [range(257, 400), range(490, 720), (256, 512, 1024)],
     "large": [range(300, 600), range(300, 1301), (384, 509, 512, 513, 769, 1024, 1025)],
 }
+# The fast paths want a few columns against a large matrix, or one side far longer than the others.
+FEW, SHORT = [range(1, 10)], [range(1, 20), range(20, 150), (32, 64, 128)]
+LONG = [range(1024, 1300), range(1300, 5000), (1024, 2048, 4096)]
 BLOCK_SIZES = {
     "small": [None, None, 3, 8, 17, 32],
     "medium": [None, None, None, 16, 48, 64],
+    "lopsided": [None, None, None, 32, 64],
     "large": [None, None, None, None, 64, 100],
 }
-MEMORY_LIMITS = {"small": (1e4, 5e5), "medium": (5e4, 4e6), "large": (1e6, 2e7)}
+MEMORY_LIMITS = {
+    "small": (1e4, 5e5),
+    "medium": (5e4, 4e6),
+    "lopsided": (1e5, 1e7),
+    "large": (1e6, 2e7),
+}
 
 
 class Draws:
-    def __init__(self, rng, size):
+    def __init__(self, rng, size, scale=None):
         self.rng, self.size = rng, size
-        self.scale = str(rng.choice([*SCALES], p=[*SCALES.values()]))
+        self.scale = scale or str(rng.choice([*SCALES], p=[*SCALES.values()]))
         self.dtype, self.mixes_dtypes = self.pick(DTYPES), self.chance(0.25)
         self.alike = self.chance(0.3) and self._cyclic_style()
 
@@ -41,13 +51,26 @@ class Draws:
         return self.pick(self.pick(EXTENTS.get(self.scale, SMALL_EXTENTS)))
 
     def any_extent(self):
+        if self.scale == "lopsided":
+            return self.pick(self.pick(self.pick([FEW, FEW, SHORT])))
         return self.extent() if self.chance(0.6) else self.pick(self.pick(SMALL_EXTENTS))
 
     def extents(self, count):
+        if self.scale == "lopsided":
+            sides = self.pick([(LONG, SHORT, SHORT), (EXTENTS["lopsided"],) * 2 + (FEW,)])[:count]
+            return tuple(self.rng.permutation([self.pick(self.pick(s)) for s in sides]).tolist())
         extents = [self.extent(), *(self.any_extent() for _ in range(count - 1))]
         if self.chance(0.25):
             return (extents[0],) * count
         return tuple(self.rng.permutation(extents).tolist())
+
+    def order_and_width(self):
+        """Of a square matrix, and of one that it multiplies or is made from."""
+        if self.scale != "lopsided":
+            return self.extents(2)
+        if self.chance():
+            return self.extent(), self.any_extent()
+        return self.pick(range(1, 300)), self.pick(self.pick(LONG)) // self.pick([1, 1, 4])
 
     def offset(self, shape):
         """Of a diagonal, which may lie outside the matrix."""

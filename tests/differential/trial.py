@@ -29,7 +29,7 @@ def split_world(cut, reverse):
 class Trial:
     """The whole launch takes one case, or two disjoint parts of it take one each."""
 
-    def __init__(self, seed):
+    def __init__(self, seed, scale=None):
         rng = np.random.default_rng([seed, SIZE])
         cut = int(rng.integers(1, SIZE + 1)) if rng.random() < 0.3 else SIZE
         comm = split_world(cut, bool(rng.integers(2))) if cut < SIZE else WORLD
@@ -37,7 +37,8 @@ class Trial:
         self.seed, self.is_judge, self.faults = seed, comm.rank == 0, []
         name, self.operation = SCHEDULE[seed % len(SCHEDULE)]
         choices = np.random.default_rng([seed, SIZE, 1 + (cut <= RANK)])
-        self.case = Case(name, choices, MPI.Intracomm(comm.Dup()) if self.is_fresh else comm)
+        comm = MPI.Intracomm(comm.Dup()) if self.is_fresh else comm
+        self.scale, self.case = scale, Case(name, choices, comm, scale)
 
     def run(self):
         """Afterwards the judge has the faults that any rank of its case found."""
@@ -61,7 +62,8 @@ class Trial:
 
     def labels(self):
         case = self.case
-        facts = {"large": case.scale == "large", "aliased": case.aliased, "refused": case.refused}
+        is_large = case.scale in ("lopsided", "large")
+        facts = {"large": is_large, "aliased": case.aliased, "refused": case.refused}
         return [
             label for label, true in (facts | {"cases": 1, "failed": self.faults}).items() if true
         ]
@@ -69,6 +71,7 @@ class Trial:
     def report(self):
         title = f"seed {self.seed}: {self.case.name} on {self.case.size} of {SIZE} ranks"
         replay = f"python -m tests.differential --ranks {SIZE} --seeds {self.seed}"
+        replay += f" --scale {self.scale}" if self.scale else ""
         return "\n  ".join([title, replay, *self.case.notes, *self.faults])
 
 

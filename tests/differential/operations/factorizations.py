@@ -17,6 +17,8 @@ from ..accuracy import (
 from ..structures import adjoint, trapezoid
 from .products import operands_and_output
 
+LONGEST_SQUARE = 1300  # that checking a QR factorization may form
+
 
 def cholesky(case):
     n, lower = case.extent(), case.chance()
@@ -53,6 +55,7 @@ def slogdet(case):
 
 def qr(case):
     a, mode = case.dense(*case.extents(2)), case.pick(["full", "economic", "economic", "r"])
+    a = a[: LONGEST_SQUARE if mode == "full" else None, :LONGEST_SQUARE]
     (m, n), A = a.shape, case.place(a)
     *q, r = yield case.call(commla.qr, A, case.overwrite(A), mode=mode)
     inner, bound = min(m, n) if mode == "economic" else m, tolerance(m + n, a.dtype)

@@ -38,8 +38,8 @@ def matmul_shared(case):
 
 
 def gram(case):
-    n, k = case.extents(2)
-    if case.scale != "small" and case.chance(0.8):  # deep enough to compute only one triangle
+    n, k = case.order_and_width()
+    if case.scale in ("medium", "large") and case.chance(0.8):  # deep enough to compute only one triangle
         n = case.extent()
         k = min(2 * n, 1024) + case.pick(range(40))
     a, conjugate, alpha = case.dense(n, k), case.chance(), case.pick([1, 1, -0.5])
@@ -50,7 +50,7 @@ def gram(case):
 
 
 def rank_update(case):
-    (n, k), lower, conjugate = case.extents(2), case.chance(), case.chance()
+    (n, k), lower, conjugate = case.order_and_width(), case.chance(), case.chance()
     inputs = [case.dense(n, k) for _ in range(2 if case.name == "rank_2k_update" else 1)]
     dtype, where = np.result_type(*inputs), trapezoid((n, n), lower)
     alpha = case.factor(float if conjugate and len(inputs) == 1 else dtype)
@@ -74,7 +74,7 @@ def assert_rank_update(result, inputs, c, lower, conjugate, alpha, beta):
 
 
 def matmul_symmetric(case):
-    (m, n), lower, conjugate = case.extents(2), case.chance(), case.chance()
+    (m, n), lower, conjugate = case.order_and_width(), case.chance(), case.chance()
     a, b = case.with_junk(case.dense(m, m), trapezoid((m, m), lower)), case.dense(m, n)
     alpha, beta = (case.factor(np.result_type(a, b)) for _ in range(2))
     (A, B), out, c = operands_and_output(case, [a, b], (m, n), beta)
@@ -85,7 +85,7 @@ def matmul_symmetric(case):
 
 
 def matmul_triangular(case):
-    (m, n), lower, unit = case.extents(2), case.chance(), case.chance()
+    (m, n), lower, unit = case.order_and_width(), case.chance(), case.chance()
     (t, stored), b = triangular(case, m, lower, unit), case.dense(m, n)
     (T, B), out, _ = operands_and_output(case, [stored, b], (m, n))
     alpha = case.factor(np.result_type(t, b))

@@ -77,8 +77,9 @@ def gemm(case):
 
 
 def symm(case):
-    caller, (m, n), side = Caller(case), case.extents(2), case.pick("LR")
-    hermitian, order = caller.is_complex and case.chance(), m if side == "L" else n
+    caller, (order, width), side = Caller(case), case.order_and_width(), case.pick("LR")
+    m, n = (order, width) if side == "L" else (width, order)
+    hermitian = caller.is_complex and case.chance()
     alpha, beta = case.factor(case.dtype), case.factor(case.dtype)
     a = case.with_junk(case.dense(order, order), caller.triangle(order))
     b, c = case.dense(m, n), scaled_output(case, (m, n), beta)
@@ -90,7 +91,7 @@ def symm(case):
 
 
 def syrk(case):
-    caller, (n, k), count = Caller(case), case.extents(2), case.pick([1, 2])
+    caller, (n, k), count = Caller(case), case.order_and_width(), case.pick([1, 2])
     hermitian = caller.is_complex and case.chance()
     trans, inputs = case.pick("NC" if hermitian else "NT"), [case.dense(n, k) for _ in range(count)]
     alpha = case.factor(float if hermitian and count == 1 else case.dtype)
@@ -104,9 +105,10 @@ def syrk(case):
 
 
 def trmm_or_trsm(case):
-    caller, (m, n) = Caller(case), case.extents(2)
+    caller, (order, width) = Caller(case), case.order_and_width()
     side, trans, diag = map(case.pick, ("LR", "NTC", "NU"))
-    t, stored = triangular(case, m if side == "L" else n, caller.lower, diag == "U")
+    m, n = (order, width) if side == "L" else (width, order)
+    t, stored = triangular(case, order, caller.lower, diag == "U")
     t, b, alpha = TRANS[trans](t), case.dense(m, n), case.factor(case.dtype)
     T, B = caller.store(stored), caller.store(case.with_junk(b, alpha != 0), True)
     caller.call(side, caller.uplo, trans, diag, m, n, alpha, *T, *B)
