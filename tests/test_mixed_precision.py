@@ -107,6 +107,28 @@ def test_a_singular_matrix_warns_even_if_the_system_has_a_solution():
     assert report.dtype == a.dtype
 
 
+def test_a_limit_that_only_full_precision_meets():
+    a, b = dense((40, 40)), dense((40, 3000), seed=1)
+    with commla.options(memory_limit=500_000):
+        x, report = mixed(a, spread(b, "columns"))
+    assert "memory_limit" in report.fallback
+    assert backward_error(a, x, b) <= 4 * EPSILON
+
+
+def test_a_negative_eigenvalue_that_single_precision_rounds_away():
+    a = np.array([[1, 1 + 5e-8], [1 + 5e-8, 1 + 7e-8]])
+    assert np.linalg.eigvalsh(a)[0] < 0 < np.linalg.eigvalsh(a.astype("f").astype("d"))[0]
+    with raises_everywhere(np.linalg.LinAlgError, "positive definite"):
+        mixed(a, np.ones(2), assume_a="pos")
+
+
+@pytest.mark.filterwarnings("error")
+def test_an_infinity_on_one_rank_is_no_warning():
+    b = np.r_[np.inf, np.ones(39)].astype("D")
+    x, _ = mixed(dense((40, 40)), b, check_finite=False)
+    assert not np.isfinite(x).all()
+
+
 def test_errors_and_the_default():
     A, b = spread(np.ones((5, 5))), np.ones(5)
     with raises_everywhere(np.linalg.LinAlgError, "singular"):

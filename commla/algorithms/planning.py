@@ -20,6 +20,10 @@ SMALL_ENTRIES = 1 << 16  # a rank that cannot allocate this few cannot run Pytho
 SMALL_WORKSPACE = 1 << 20
 
 
+class MemoryLimitError(MemoryError):
+    """A planner's refusal. All ranks raise it at the same point, so they may catch it and go on."""
+
+
 def room(context: Context, reserved: int) -> int:
     """The workspace that is left for an algorithm, when `reserved` bytes of it are taken."""
     return context.terms.budget.algorithm_bytes - reserved
@@ -35,7 +39,7 @@ def plan_within_limit(context: Context, planner: Callable[[Machine], T], reserve
         needed = limit
         while Budget.within(needed).algorithm_bytes - reserved < error.needed:
             needed += needed // 16 + 1024
-        raise MemoryError(
+        raise MemoryLimitError(
             f"this call needs {needed:,} bytes of workspace on each rank, and memory_limit is "
             f"{limit:,}: raise it with commla.options(memory_limit=...), or use more ranks"
         ) from None

@@ -37,6 +37,7 @@ class Outcome(NamedTuple):
 class Refinement:
     """Each column is refined by itself. A further, random one probes the matrix's condition."""
 
+    @np.errstate(all="ignore")
     def __init__(
         self, B: Shards, dtype: np.dtype[Any], single: np.dtype[Any], reserved: int
     ) -> None:
@@ -111,6 +112,11 @@ class Refinement:
         self.X.local[...] += Z.local * along
         R.local[...] -= Q.local * along
         return Z, Q
+
+    @np.errstate(all="ignore")
+    def shows_indefinite(self) -> bool:
+        """Whether some solution has x^H A x = x^H b < 0."""
+        return bool((column_products(self.X, self.B).real < 0).any())
 
     @np.errstate(all="ignore")
     def store(self, X: Shards, factor: float) -> None:

@@ -9,7 +9,7 @@ from scipy.linalg import LinAlgError
 
 from commla.algorithms.condition import is_surely_regular
 from commla.algorithms.matmul import matmul
-from commla.algorithms.planning import allocating
+from commla.algorithms.planning import MemoryLimitError, allocating
 from commla.algorithms.refinement import Refinement
 from commla.algorithms.triangular_product import symmetric_product
 from commla.comm.shards import Shards
@@ -49,6 +49,20 @@ def solve_mixed(
         return SolveReport(A.dtype, fallback="the system is in single precision already")
     if structure.is_triangular or 0 in system.B.shape:
         return SolveReport(A.dtype, fallback="there is nothing to gain")
+    try:
+        return _refined(A, structure, transposed, system, grid, reserved)
+    except MemoryLimitError:
+        return SolveReport(A.dtype, fallback="the refinement does not fit in memory_limit")
+
+
+def _refined(
+    A: Shards,
+    structure: Structure,
+    transposed: bool,
+    system: System,
+    grid: GridShape | None,
+    reserved: int,
+) -> SolveReport:
     single = SINGLE[A.dtype.char]
     refinement = Refinement(system.B, A.dtype, single, reserved)
     reserved += refinement.workspace_bytes
@@ -81,5 +95,7 @@ def solve_mixed(
         return SolveReport(A.dtype, iterations, fallback="the refinement did not converge")
     if not is_surely_regular(condition, A.shape[0], A.dtype):
         return SolveReport(A.dtype, iterations, fallback="the matrix may be ill-conditioned")
+    if structure.is_definite and refinement.shows_indefinite():
+        return SolveReport(A.dtype, iterations, fallback="the matrix is not positive definite")
     refinement.store(system.X, scale)
     return SolveReport(single, iterations, error)
