@@ -26,9 +26,9 @@ from commla.comm.shards import Shards, allocate
 from commla.layout.constructors import default_layout, integers
 from commla.layout.grid import GridShape
 from commla.layout.layout import Layout, whole
+from commla.plan.steps import longest_side, step_bytes
 
-STEP_WIDTH, STEP_OVERHANG = 16, 96  # a panel of this shape outweighs any step's smallest plan
-AMPLE_BYTES = 64 << 20  # for that plan, at any size
+AMPLE_BYTES = 64 << 20  # for a step's smallest plan, at any size
 
 
 def supported_dtype(dtype: DTypeLike) -> np.dtype[Any]:
@@ -223,10 +223,9 @@ class Call(Agreement):
     def works_in_steps(self, *matrices: Shards) -> None:
         """Refuse now what a later step would refuse, when the output is half written."""
         if self.context.memory_limit < AMPLE_BYTES or self.reserved_bytes:
-            longest = max(max(M.layout.rows.sizes + M.layout.cols.sizes) for M in matrices)
-            entry_bytes = np.result_type(*(M.dtype for M in matrices)).itemsize
-            panel = STEP_WIDTH * (longest + STEP_OVERHANG) * entry_bytes
-            require_room(self.context, self.reserved_bytes + panel)
+            longest = max(longest_side(M.layout) for M in matrices)
+            dtype = np.result_type(*(M.dtype for M in matrices))
+            require_room(self.context, self.reserved_bytes + step_bytes(longest, dtype))
 
     def overwritable(self, M: Shards) -> Shards:
         return M if M.is_writable() else self.copy_of(M)

@@ -1,5 +1,6 @@
 """Workspace stays under the limit, and nothing leaks."""
 
+import contextlib
 import gc
 import mmap
 import sys
@@ -15,6 +16,7 @@ from .support import (
     SIZE,
     WORLD,
     assert_close,
+    assert_equal,
     assert_solves,
     dense,
     make_layout,
@@ -97,6 +99,19 @@ def test_a_limit_that_no_plan_meets():
     for compute in (lambda: A @ B, lambda: commla.lu_factor(A)):
         with raises_everywhere(MemoryError, "memory_limit"), commla.options(memory_limit=16):
             compute()
+
+
+@pytest.mark.ranks(1)
+@pytest.mark.parametrize("assume_a", ["gen", "upper triangular"])
+def test_an_inverse_in_place_is_refused_untouched_or_not_at_all(assume_a):
+    a = np.triu(dense((200, 200))) + 200 * np.eye(200)
+    A = spread(a, "single", order="F")
+    for limit in np.geomspace(60_000, MB, 30):
+        with commla.options(memory_limit=int(limit)), contextlib.suppress(MemoryError):
+            commla.inv(A, overwrite_a=True, assume_a=assume_a)
+            break
+        assert_equal(A, a)
+    assert_close(A, np.linalg.inv(a))
 
 
 @pytest.mark.ranks(2)

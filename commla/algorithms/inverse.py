@@ -106,11 +106,16 @@ def _adjoint_times_lower(L: Shards, block: int, reserved: int) -> None:
     _adjoint_times_lower(L22, block, reserved)
 
 
+def sweep_plan(A: Shards, reserved: int) -> tuple[int, int]:
+    """The width and the bytes of the panels. Raises MemoryError if an inverse would not fit."""
+    planner = partial(plan_sweep, A.layout, A.dtype, settings.current().block_size)
+    return plan_within_limit(A.context, planner, reserved)
+
+
 def _panels(A: Shards, reserved: int, forward: bool = True) -> tuple[Iterable[slice], int]:
     """The steps, and the workspace that is taken with their panels."""
     n, context = A.shape[0], A.context
-    planner = partial(plan_sweep, A.layout, A.dtype, settings.current().block_size)
-    width, nbytes = plan_within_limit(context, planner, reserved)
+    width, nbytes = sweep_plan(A, reserved)
     with allocating(context, None, 2 * nbytes, A.backend):  # for them, and for the products' copies
         panels = [slice(k, min(n, k + width)) for k in range(0, n, width)]
     return tracked(panels if forward else panels[::-1], "inverse", context.rank), reserved + nbytes

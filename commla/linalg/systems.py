@@ -7,7 +7,12 @@ import numpy as np
 from scipy.linalg import LinAlgWarning
 
 from commla.algorithms.condition import estimate_condition
-from commla.algorithms.inverse import invert_from_cholesky, invert_from_lu, invert_triangle
+from commla.algorithms.inverse import (
+    invert_from_cholesky,
+    invert_from_lu,
+    invert_triangle,
+    sweep_plan,
+)
 from commla.algorithms.triangle import mirror_lower
 from commla.checks import Call
 from commla.comm.tasks import finish
@@ -93,7 +98,7 @@ def inv(
         call.flags(overwrite_a=overwrite_a)
         sides = call.grid(grid)
         X = call.overwritable(A) if overwrite_a else A.new(row_major=A.row_major)
-        call.works_in_steps(X)
+        sweep_plan(X, call.reserved_bytes)  # to be refused before the factors take a's place
     if not overwrite_a:
         finish(transfer(Move(A, X)))
     structure.impose(X)

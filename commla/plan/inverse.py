@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 
 from commla.layout.layout import Layout
-from commla.plan.machine import Machine
+from commla.plan.machine import Machine, NoRoomError
+from commla.plan.steps import longest_side, step_bytes
 
 WIDTHS = 128, 256  # the triangles on the diagonal count as full, which adds 1.5 width / n in flops
 WIDE_FROM = 6000
@@ -16,11 +17,17 @@ PANELS = 4  # a block row and a block column, of this step and of the last
 def plan_sweep(
     layout: Layout, dtype: np.dtype[Any], width: int | None, machine: Machine
 ) -> tuple[int, int]:
-    """The width, and the bytes of a rank's panels: half of the room at most, if that can be."""
-    length = max(*layout.rows.sizes, *layout.cols.sizes)
-    if not layout.owners.is_one_each:
-        length = layout.shape[0]
-    width = width or WIDTHS[layout.shape[0] >= WIDE_FROM] * machine.grain
-    while width > MIN_WIDTH and 2 * PANELS * width * length * dtype.itemsize > machine.memory_limit:
-        width //= 2
-    return width, PANELS * min(width, layout.shape[0]) * length * dtype.itemsize
+    """The width, and the bytes of a rank's panels.
+
+    They leave room for a step's products, and half of all the room if that can be.
+    """
+    n, longest, room = layout.shape[0], longest_side(layout), machine.memory_limit
+    width_bytes = PANELS * (longest if layout.owners.is_one_each else n) * dtype.itemsize
+    step = step_bytes(longest, dtype)
+    width = width or WIDTHS[n >= WIDE_FROM] * machine.grain
+    while width > MIN_WIDTH and width * width_bytes > min(room // 2, room - step):
+        width = max(MIN_WIDTH, width // 2)
+    nbytes = min(width, n) * width_bytes
+    if nbytes + step > room:  # a later step would be refused, with the matrix half inverted
+        raise NoRoomError(nbytes + step)
+    return width, nbytes

@@ -39,7 +39,9 @@ def matmul_shared(case):
 
 def gram(case):
     n, k = case.order_and_width()
-    if case.scale in ("medium", "large") and case.chance(0.8):  # deep enough to compute only one triangle
+    if case.scale in ("medium", "large") and case.chance(
+        0.8
+    ):  # deep enough to compute only one triangle
         n = case.extent()
         k = min(2 * n, 1024) + case.pick(range(40))
     a, conjugate, alpha = case.dense(n, k), case.chance(), case.pick([1, 1, -0.5])
