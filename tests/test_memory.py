@@ -13,6 +13,7 @@ import commla
 from commla.comm import node
 
 from .support import (
+    OPS,
     SIZE,
     WORLD,
     assert_close,
@@ -92,6 +93,24 @@ class TestUnderALimit:
         assert_solves(A.gather(), X, B.gather())
 
 
+@pytest.mark.ranks(1)
+@pytest.mark.parametrize(
+    ("call", "dtype", "kind", "op"),
+    [
+        (commla.matmul_triangular, "D", "single", "C"),
+        (commla.solve_triangular, "f", "single", "N"),
+        (commla.solve_triangular, "d", "irregular", "N"),
+        (commla.matmul_symmetric, "D", "single", "N"),
+    ],
+)
+def test_a_triangle_that_blas_cannot_take_as_it_lies(call, dtype, kind, op):
+    T = OPS[op](spread((dense((400, 400)) + 400 * np.eye(400)).astype(dtype), kind, "F"))
+    B, C = (spread(dense((400, 256), np.result_type(dtype, "d")), "single", "F") for _ in "BC")
+    with commla.options(memory_limit=MB):
+        _, peak = measure(lambda: call(T, B, out=C))
+    assert peak <= MB
+
+
 @pytest.mark.ranks(2, 6, 7, 8)
 def test_a_limit_that_no_plan_meets():
     a = dense((200, 200))
@@ -104,7 +123,7 @@ def test_a_limit_that_no_plan_meets():
 @pytest.mark.ranks(1)
 @pytest.mark.parametrize("assume_a", ["gen", "upper triangular"])
 def test_an_inverse_in_place_is_refused_untouched_or_not_at_all(assume_a):
-    a = np.triu(dense((200, 200))) + 200 * np.eye(200)
+    a = np.triu(dense((200, 200)), -200 if assume_a == "gen" else 0) + 200 * np.eye(200)
     A = spread(a, "single", order="F")
     for limit in np.geomspace(60_000, MB, 30):
         with commla.options(memory_limit=int(limit)), contextlib.suppress(MemoryError):

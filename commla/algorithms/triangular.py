@@ -36,12 +36,14 @@ def solve_triangular(triangles: Sequence[Triangle], B: Shards, reserved: int = 0
 
 
 def apply_triangles(triangles: Sequence[Triangle], B: Shards, inverse: bool, reserved: int) -> None:
-    """B = T B, or T^-1 B, for each triangle in turn."""
+    """B = T B, or T^-1 B, for each of one or two triangles of a matrix in turn."""
     if 0 in B.shape:
         return
     if B.conj:
         triangles, B = [t._replace(T=t.T.conjugate()) for t in triangles], B.conjugate()
-    plan = plan_within_limit(B.context, partial(plan_solve, B.layout, B.dtype), reserved)
+    T = triangles[0].T
+    copies = (T.dtype != B.dtype or T.layout.grid != (1, 1)) + (T.conj or triangles[-1].T.conj)
+    plan = plan_within_limit(B.context, partial(plan_solve, B.layout, B.dtype, copies), reserved)
     if block := settings.current().block_size:
         plan = plan._replace(block=block)
     X = B

@@ -28,7 +28,8 @@ def multiply_triangular(
     """B = alpha T B"""
     T, lower, unit = triangle
     if alpha == 0 or B.shape[1] >= MANY_COLUMNS or T.shape[0] <= MANY_COLUMNS:
-        apply_triangles([triangle] if alpha else [], B, False, reserved)
+        if alpha != 0:  # or else T is not read
+            apply_triangles([triangle], B, False, reserved)
         B.scale(alpha)
         return
     nbytes = slab_bytes(B, reserved, copies=4)
@@ -65,7 +66,7 @@ def symmetric_product(
     def stored(a: Shards, b: Shards, c: Shards, alpha: complex, beta: complex) -> Work:
         yield from _triangle_pieces(lower, has_real_diagonal, nbytes, a, b, c, alpha, beta)
         if has_real_diagonal:
-            yield partial(_add_real_diagonal, a, b, c, alpha)
+            yield partial(_add_real_diagonal, nbytes, a, b, c, alpha)
 
     mirrored = partial(_triangle_pieces, not lower, True, nbytes)
     matmul(S, B, C, alpha, beta, reserved=reserved + nbytes, local=stored)
@@ -100,12 +101,13 @@ def _triangle_pieces(
             yield partial(masked, t, mask if lower else mask.T, x, y)
 
 
-def _add_real_diagonal(a: Shards, b: Shards, c: Shards, alpha: complex) -> None:
+def _add_real_diagonal(nbytes: int, a: Shards, b: Shards, c: Shards, alpha: complex) -> None:
     """c += alpha Re(diag(a)) b"""
     ((row_part, col_part),) = a.cells
     i, j, _ = common_indices(a.layout.rows, row_part, a.layout.cols, col_part)
     factors = alpha * a.local[i, j].real[:, None]
-    step = max(1, c.backend.strip_entries // (len(i) + 1))
+    entries = min(c.backend.strip_entries, nbytes // c.dtype.itemsize // 3)  # in each temporary
+    step = max(1, entries // (len(i) + 1))
     for left in range(0, c.local.shape[1] if len(i) else 0, step):
         x, y = b.local[:, left : left + step], c.local[:, left : left + step]
         y[i] += factors * (x[j].conj() if b.conj else x[j])

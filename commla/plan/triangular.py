@@ -24,9 +24,11 @@ class SolvePlan(NamedTuple):
 
 
 @memoized()
-def plan_solve(rhs: Layout, dtype: np.dtype[Any], machine: Machine) -> SolvePlan:
+def plan_solve(rhs: Layout, dtype: np.dtype[Any], copies: int, machine: Machine) -> SolvePlan:
+    """One rank would need so many `copies` of the triangle to give all of it to one kernel."""
     (n, columns), (pr, pc) = rhs.shape, rhs.grid
-    if machine.ranks == 1 and rhs.grid == (1, 1):
+    fits = copies * n * n * dtype.itemsize <= max(0, machine.memory_limit)
+    if machine.ranks == 1 and rhs.grid == (1, 1) and fits:
         return SolvePlan(rhs, 0, n)
     # Ranks that own whole columns exchange none of them, but each needs all n^2 / 2 of the
     # triangle. That pays when it is no more than twice a rank's share of the right-hand side.
