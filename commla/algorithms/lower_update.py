@@ -9,7 +9,8 @@ from commla.plan.staircase import staircase
 class LowerUpdate:
     """What the products overwrite above the diagonal is saved once, until `restore` puts it back.
 
-    That is at most `side` entries for each local column. A rank has at most one array of C.
+    That is at most `side` entries for each local column. A rank has at most one array of C, and
+    C is not a conjugated view.
     """
 
     def __init__(self, C: Shards, side: int, left: int = 0) -> None:
@@ -27,8 +28,7 @@ class LowerUpdate:
         """C = alpha A B + beta C, for the columns and the rows of C from `left` on."""
         C, bottom, right = self.C, left + A.shape[0], left + B.shape[1]
         _, row_slices, col_slices = C.layout.sliced(left, bottom, left, right)
-        alpha, beta = (alpha.conjugate(), beta.conjugate()) if C.conj else (alpha, beta)
-        scaling = alpha, beta, A.conj != C.conj, B.conj != C.conj
+        scaling = alpha, beta, A.conj, B.conj
         for (i, j), c in C.cells.items():
             a, b, top, first = A.local, B.local, row_slices[i].start, col_slices[j].start
             for rows, cols, _ in self._stairs.patches(col_slices[j], row_slices[i].stop):

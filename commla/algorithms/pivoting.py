@@ -13,9 +13,8 @@ from commla.comm.shards import Shards
 from commla.comm.transfer import fetch
 from commla.layout.axis import Axis, Indices
 from commla.layout.layout import Layout, whole
-from commla.layout.owners import Owners
 from commla.plan.factor import diagonal_block
-from commla.plan.factor_cost import FAN_IN
+from commla.plan.tree import next_level
 
 MAX_MULTIPLIER = 8  # partial pivoting keeps |L| <= 1, and a tournament on usual data below 4
 
@@ -75,13 +74,8 @@ async def _partial_pivoting(panel: Shards) -> Pivots:
                 continue
             multipliers = backend.allocate((len(numbers), 1), panel.dtype, zeroed=True)
             multipliers[live, 0] = panel.local[live, j] = panel.local[live, j] / u[j]
-            backend.gemm(
-                multipliers,
-                rows.local[winner : winner + 1, j + 1 :],
-                panel.local[:, j + 1 :],
-                -1,
-                1,
-            )
+            u12 = rows.local[winner : winner + 1, j + 1 :]
+            backend.gemm(multipliers, u12, panel.local[:, j + 1 :], -1, 1)
     return Pivots(pivots, info)
 
 
@@ -134,8 +128,7 @@ async def _tournament(panel: Shards) -> tuple[Shards, Shards]:
         )
         if axis.count == 1:
             return factors[:width], numbers
-        games = -(-axis.count // FAN_IN)
-        hosts = Layout(axis.regrouped(games), rows.layout.cols, Owners(rows.layout.ranks[:games]))
+        hosts = next_level(rows.layout)
         rows, numbers = await fetch((rows, hosts), (numbers, _with_width(hosts, 1)))
 
 

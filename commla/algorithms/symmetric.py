@@ -8,12 +8,8 @@ import numpy as np
 from commla.algorithms.lower_update import LowerUpdate
 from commla.algorithms.matmul import matmul
 from commla.algorithms.planning import allocating, plan_within_limit, room
-from commla.algorithms.trapezoid import (
-    make_diagonal_real,
-    scale_lower,
-    transfer_lower,
-)
-from commla.algorithms.triangle import mirror_lower
+from commla.algorithms.trapezoid import make_diagonal_real, scale_lower, transfer_lower
+from commla.algorithms.triangle import adjoint, mirror_lower
 from commla.algorithms.update import Work, perform
 from commla.backend import HOST
 from commla.comm.shards import Shards
@@ -76,23 +72,23 @@ def rank_2k_update(
     # For a long k, one full product has the flops of two triangles, and moves half as much.
     with allocating(C.context, C.layout):
         X = C.new(dtype=dtype, row_major=C.row_major)
-    matmul(A, _adjoint(B, conjugate), X, alpha, reserved=reserved + nbytes)
+    matmul(A, adjoint(B, conjugate), X, alpha, reserved=reserved + nbytes)
     X, C = (X, C) if lower else (X.T, C.T)
     transfer_lower(Move(X, C, 1, beta), 0, reserved + nbytes)
-    transfer_lower(Move(_adjoint(X, conjugate), C, 1, 1), 0, reserved + nbytes)
+    transfer_lower(Move(adjoint(X, conjugate), C, 1, 1), 0, reserved + nbytes)
     if conjugate:
         make_diagonal_real(C)
-
-
-def _adjoint(A: Shards, conjugate: bool) -> Shards:
-    return A.H if conjugate else A.T
 
 
 def _update(
     terms: Sequence[Term], C: Shards, lower: bool, conjugate: bool, beta: complex, reserved: int
 ) -> None:
     """C = beta C + the sum of the terms, which is Hermitian."""
-    C, (alpha, A, B) = C if lower else _adjoint(C, conjugate), terms[0]
+    C = C if lower else adjoint(C, conjugate)
+    if C.conj:  # conjugate both sides, so that kernels can write C's arrays as they are
+        terms = [(alpha.conjugate(), A.conjugate(), B.conjugate()) for alpha, A, B in terms]
+        C, beta = C.conjugate(), beta.conjugate()
+    alpha, A, B = terms[0]
     if 0 in (alpha, *A.shape):
         scale_lower(C, beta)
         if conjugate and beta != 1:  # as in BLAS
@@ -115,23 +111,23 @@ def _add_lower_products(
     terms: Sequence[Term], C: Shards, beta: complex, conjugate: bool, plan: UpdatePlan
 ) -> None:
     """Each round multiplies panels of A and B^H while the next round's are on their way."""
-    is_gram = len(terms) == 1 and C.backend is HOST and bool(C.cells) and _is_on_diagonal(C)
-    lower = LowerUpdate(C, plan.stair, C.shape[1] if is_gram else 0)
+    # A cell that is symmetric itself goes to syrk, which writes nothing above the diagonal.
+    by_syrk = len(terms) == 1 and C.backend is HOST and bool(C.cells) and _is_on_diagonal(C)
+    lower = LowerUpdate(C, plan.stair, C.shape[1] if by_syrk else 0)
 
     async def panels(term: Term, layouts: tuple[Layout, Layout]) -> Term:
         alpha, A, B = term
         (a,) = await fetch((A, layouts[0]), dtype=C.dtype, background=True)
         # What a rank has just received of A need not come again as part of A^H.
-        source = _adjoint(a if len(terms) == 1 else B, conjugate)
+        source = adjoint(a if len(terms) == 1 else B, conjugate)
         (b,) = await fetch((source, layouts[1]), dtype=C.dtype, background=True)
         return alpha, a, b
 
     def product(alpha: complex, a: Shards, b: Shards, beta: complex) -> Work:
-        if not is_gram:
+        if not by_syrk:
             return lower.add(a, b, 0, alpha, beta)
-        scaling = (alpha.conjugate(), beta.conjugate()) if C.conj else (alpha, beta)
-        syrk = partial(HOST.gram, hermitian=conjugate, conj=a.conj != C.conj)
-        return iter([partial(syrk, a.local, C.local, *scaling)])
+        syrk = partial(HOST.gram, a.local, C.local, alpha, beta, hermitian=conjugate, conj=a.conj)
+        return iter([syrk])
 
     rounds = (panels(term, layouts) for term in terms for layouts in plan.rounds())
     held = finish(next(rounds))

@@ -48,15 +48,20 @@ def _lower_views(A: Shards, offset: int) -> Iterator[tuple[Cell, slice, slice, A
                 A.backend.xp.copyto(view, copy, where=A.backend.from_host(mask))
 
 
+def _stored(A: Shards, value: complex) -> complex:
+    """What a scalar is for A's arrays."""
+    return value.conjugate() if A.conj else value
+
+
 def scale_lower(A: Shards, factor: complex, offset: int = 0) -> None:
     if factor != 1:
         for *_, view in _lower_views(A, offset):
-            A.backend.scale(view, factor.conjugate() if A.conj else factor)
+            A.backend.scale(view, _stored(A, factor))
 
 
 def fill_lower(A: Shards, value: complex, offset: int = 0) -> None:
     for *_, view in _lower_views(A, offset):
-        view[...] = value.conjugate() if A.conj else value
+        view[...] = _stored(A, value)
 
 
 def zero_above(A: Shards, offset: int = 0) -> None:
@@ -66,7 +71,7 @@ def zero_above(A: Shards, offset: int = 0) -> None:
 
 def fill_diagonal(A: Shards, value: complex) -> None:
     for array, i, j, _ in A.diagonal_entries():
-        array[i, j] = value.conjugate() if A.conj else value
+        array[i, j] = _stored(A, value)
 
 
 def make_diagonal_real(A: Shards) -> None:
@@ -79,7 +84,7 @@ def copy_lower(
     source: Shards, target: Shards, offset: int = 0, alpha: complex = 1, beta: complex = 0
 ) -> None:
     """target = alpha source + beta target, in one layout, so that nothing is communicated."""
-    scaling = (alpha.conjugate(), beta.conjugate()) if target.conj else (alpha, beta)
+    scaling = _stored(target, alpha), _stored(target, beta)
     conj = source.conj != target.conj
     for cell, rows, cols, view in _lower_views(target, offset):
         target.backend.copy(source.cells[cell][rows, cols], view, *scaling, conj)

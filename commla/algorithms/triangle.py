@@ -12,6 +12,11 @@ from commla.comm.transfer import Move, transfer
 WIDTH = 256  # of the diagonal blocks, which take several passes where the rest takes one
 
 
+def adjoint(A: Shards, conjugate: bool) -> Shards:
+    """The view that equals A if A is Hermitian, or without `conjugate`, symmetric."""
+    return A.H if conjugate else A.T
+
+
 def keep_band(A: Shards, below: int | None, above: int | None) -> None:
     """Clear all but so many diagonals below and above the main one; None keeps that side."""
     for side, diagonals in (A.T, below), (A, above):
@@ -24,7 +29,7 @@ def mirror_lower(A: Shards, conjugate: bool) -> None:
 
     With `conjugate` the diagonal becomes real: as in LAPACK, its imaginary parts are not read.
     """
-    image = A.H if conjugate else A.T
+    image = adjoint(A, conjugate)
     width = math.isqrt(slab_bytes(A, copies=2) // A.dtype.itemsize)
     width = min(width, WIDTH) if A.backend is HOST else width
     for start in range(0, A.shape[0], width):

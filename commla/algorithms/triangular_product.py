@@ -6,7 +6,7 @@ from functools import partial
 from commla.algorithms.matmul import matmul
 from commla.algorithms.planning import allocating, room
 from commla.algorithms.slabs import column_slabs, slab_bytes
-from commla.algorithms.triangle import mirror_lower
+from commla.algorithms.triangle import adjoint, mirror_lower
 from commla.algorithms.triangular import Triangle, apply_triangles
 from commla.algorithms.update import Work, product_pieces
 from commla.backend import Array
@@ -27,9 +27,11 @@ def multiply_triangular(
 ) -> None:
     """B = alpha T B"""
     T, lower, unit = triangle
-    if alpha == 0 or B.shape[1] >= MANY_COLUMNS or T.shape[0] <= MANY_COLUMNS:
-        if alpha != 0:  # or else T is not read
-            apply_triangles([triangle], B, False, reserved)
+    if alpha == 0:  # T is not read, so its NaNs stay out
+        B.scale(0)
+        return
+    if B.shape[1] >= MANY_COLUMNS or T.shape[0] <= MANY_COLUMNS:
+        apply_triangles([triangle], B, False, reserved)
         B.scale(alpha)
         return
     nbytes = slab_bytes(B, reserved, copies=4)
@@ -70,7 +72,7 @@ def symmetric_product(
 
     mirrored = partial(_triangle_pieces, not lower, True, nbytes)
     matmul(S, B, C, alpha, beta, reserved=reserved + nbytes, local=stored)
-    matmul(S.H if conjugate else S.T, B, C, alpha, 1, reserved=reserved + nbytes, local=mirrored)
+    matmul(adjoint(S, conjugate), B, C, alpha, 1, reserved=reserved + nbytes, local=mirrored)
 
 
 def _triangle_pieces(

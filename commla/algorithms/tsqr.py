@@ -7,8 +7,7 @@ from commla.comm.shards import Shards
 from commla.comm.transfer import Move, fetch, transfer
 from commla.layout.axis import Axis
 from commla.layout.layout import Layout
-from commla.layout.owners import Owners
-from commla.plan.qr import FAN_IN
+from commla.plan.tree import next_level
 
 
 async def tsqr(A: Shards, leaf_rows: int, form_q: bool = True) -> Shards:
@@ -33,9 +32,7 @@ async def tsqr(A: Shards, leaf_rows: int, form_q: bool = True) -> Shards:
     if any(axis.count > 1 for axis in leaves):
         R = await tsqr(S, leaf_rows, form_q)
     elif stacked.count > 1:
-        count = -(-stacked.count // FAN_IN)
-        hosts = Layout(stacked.regrouped(count), S.layout.cols, Owners(S.layout.ranks[:count]))
-        (X,) = await fetch((S, hosts), borrow=False)
+        (X,) = await fetch((S, next_level(S.layout)), borrow=False)
         R = await tsqr(X, leaf_rows, form_q)
         if form_q:
             await transfer(Move(X, S))

@@ -129,7 +129,12 @@ class HostBackend(Backend):
                 op, *map(integer, a.shape), scalar(alpha, dtype), *matrix(a),
                 address(x), integer(1), scalar(beta, dtype), address(c), integer(1),
             )  # fmt: skip
-        elif n <= FEW_COLUMNS and a.size > 2 * UNPACKED_ENTRIES and self._slices_pay(dtype):
+        elif (
+            n <= FEW_COLUMNS
+            and a.size > 2 * UNPACKED_ENTRIES
+            and self.threads == 1  # OpenBLAS's kernels for small products are serial, and real
+            and dtype.kind == "f"
+        ):
             self._gemm_in_slices(a, b, c, alpha, beta, conj_a, conj_b)
         else:
             (op_a, a), (op_b, b) = operand(a, conj_a), operand(b, conj_b)
@@ -137,9 +142,6 @@ class HostBackend(Backend):
                 op_a, op_b, integer(m), integer(n), integer(k), scalar(alpha, dtype),
                 *matrix(a), *matrix(b), scalar(beta, dtype), *matrix(c),
             )  # fmt: skip
-
-    def _slices_pay(self, dtype: DType) -> bool:
-        return self.threads == 1 and dtype.kind == "f"
 
     def _gemm_in_slices(
         self, a: Array, b: Array, c: Array, alpha: complex, beta: complex, *conjugates: bool

@@ -8,11 +8,11 @@ from numpy.typing import NDArray
 from commla.layout.axis import Indices
 from commla.plan.machine import Machine
 from commla.plan.staircase import stair_side
+from commla.plan.tree import FAN_IN
 
 STEP_SECONDS = 200e-6  # Python's time for one panel
 CALL_SECONDS = 10e-6  # and for one kernel
 PIVOT_PLANNING_SECONDS = 0.6e-3  # a panel's transfers are planned anew if rows are distributed
-FAN_IN = 4  # ranks whose winners meet in one game of a tournament
 PANEL_SLOWDOWN = 2.2  # a panel's flops against GEMM's
 CACHE_BYTES = 32 << 20  # a larger local matrix comes from memory for every update,
 STREAMED_DEPTH = 18  # and an update this thin would then take twice as long

@@ -9,8 +9,8 @@ from commla.layout.axis import Axis
 from commla.layout.layout import Layout
 from commla.layout.owners import Owners
 from commla.plan.machine import Machine, NoRoomError
+from commla.plan.tree import FAN_IN
 
-FAN_IN = 4  # triangles that meet on one rank
 PANEL_WIDTH = 128
 LEAF_BYTES = 8 << 20  # stays in the last cache while its columns are eliminated
 LEAF_ASPECT = 16  # a leaf's triangle is factored again, which adds 1 / this to the work
