@@ -184,3 +184,12 @@ def test_the_command_needs_no_mpi_library():
         "2.5D": "5×6×2",
         "3D": "4×4×4",
     }
+
+
+@pytest.mark.parametrize("op", ["cholesky", "lu"])
+def test_a_tight_limit_does_not_gather_the_matrix_on_one_rank(op):
+    with commla.options(memory_limit="3MB"):
+        assert commla.predict(op, (2000, 2000), ranks=4).grid != (1, 1, 1)
+    with commla.options(memory_limit="100kB"), pytest.raises(MemoryError, match="memory_limit"):
+        commla.predict(op, (2000, 2000), ranks=4)
+    assert commla.predict(op, (64, 64), ranks=4).grid == (1, 1, 1)  # where that is faster

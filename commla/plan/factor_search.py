@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
@@ -81,7 +82,10 @@ def _candidates(job: Factorization, machine: Machine, shape: GridShape | None) -
     table = np.hstack([shapes.repeat(len(cuts), axis=0), np.tile(sorted(cuts), (len(shapes), 1))])
     # One rank may leave it all to LAPACK, unless that would take a copy in another order.
     copies = machine.gpu or (job.kind == "lu" and job.row_major)
-    if shape in (None, (1, 1, 1)) and not (job.width or copies):
+    # That takes no panels, but a tight limit is no reason to gather the matrix.
+    gathered = (math.prod(job.a.shape) - job.a.largest_cell) * job.dtype.itemsize
+    fits = machine.ranks == 1 or gathered <= machine.memory_limit
+    if (shape == (1, 1, 1) or (shape is None and fits)) and not (job.width or copies):
         table = np.vstack([table, [1, 1, 1, *[max(1, *job.a.shape)] * 2]])
     return Candidates(*table.T)
 
