@@ -109,7 +109,7 @@ def test_a_singular_matrix_warns_even_if_the_system_has_a_solution():
 
 def test_a_limit_that_only_full_precision_meets():
     a, b = dense((40, 40)), dense((40, 3000), seed=1)
-    with commla.options(memory_limit=500_000):
+    with commla.options(memory_limit="1MB"):
         x, report = mixed(a, spread(b, "columns"))
     assert "memory_limit" in report.fallback
     assert backward_error(a, x, b) <= 4 * EPSILON
