@@ -12,11 +12,11 @@ from commla import arithmetic, summaries
 from commla.algorithms.gather import gather
 from commla.backend import Array
 from commla.checks import Call, require_castable, supported_dtype
+from commla.comm.gpus import moved
 from commla.comm.mpi import Comm
 from commla.comm.shards import Shards
 from commla.comm.tasks import finish
 from commla.comm.transfer import Move, transfer
-from commla.devices import to_device
 from commla.layout.axis import Indices
 from commla.layout.layout import Layout
 
@@ -170,7 +170,10 @@ class DistMatrix:
 
     def to(self, device: str) -> DistMatrix:
         """The matrix on a device: itself, if it is there already."""
-        return self if (moved := to_device(self, device)) is self.shards else DistMatrix(moved)
+        with Call("to", self) as call:
+            call.place_on(device)
+            there = moved(call.matrix("the matrix", self), device)
+        return self if there is self.shards else DistMatrix(there)
 
     def gather(self, root: int | None = None) -> Any:
         """The whole matrix as a NumPy array: on every rank, or on `root` and None elsewhere."""
@@ -186,7 +189,7 @@ class DistMatrix:
         return summaries.diagonal(self, offset)
 
     def trace(self, offset: int = 0) -> Any:
-        return self.diagonal(offset).sum()
+        return summaries.trace(self, offset)
 
     __add__, __radd__, __iadd__ = _operators(np.add)
     __sub__, __rsub__, __isub__ = _operators(np.subtract)

@@ -41,8 +41,12 @@ def reduce(operation: str, a: object, axis: Axes, keepdims: bool) -> Any:
     return np.expand_dims(values, axes) if keepdims else values
 
 
-def diagonal(a: object, offset: int) -> NDArray[Any]:
-    with Call("diagonal", a) as call:
+def trace(a: object, offset: int) -> Any:
+    return diagonal(a, offset, "trace").sum()
+
+
+def diagonal(a: object, offset: int, name: str = "diagonal") -> NDArray[Any]:
+    with Call(name, a) as call:
         A = from_diagonal(call, call.matrix("a", a), offset)
     return reductions.diagonal(A)
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from commla.backend import Array, backend_of
 from commla.checks import Call
 from commla.comm import vectors
 from commla.comm.mpi import Comm
+from commla.layout.axis import Axis
 from commla.plan.collectives import ALGORITHMS, automatic
 from commla.plan.vector_messages import Collective
 
@@ -110,5 +112,4 @@ class CollectiveCall(Call):
 
 
 def even_bounds(length: int, parts: int) -> list[int]:
-    size, larger = divmod(length, parts)
-    return [part * size + min(part, larger) for part in range(parts + 1)]
+    return [0, *accumulate(Axis.even(length, parts).sizes)]
