@@ -88,7 +88,7 @@ test: setup
 PATIENT := -o faulthandler_timeout=600
 
 test-faults: setup
-	$(PY) -m pytest -q tests/slow/endings.py tests/slow/shortage.py $(ARGS)
+	$(PY) -m pytest -q $(addprefix tests/slow/,endings.py company.py shortage.py) $(ARGS)
 	LEAK_CALLS=10000 $(PY) -m tests.launch --ranks=2 $(PATIENT) tests/test_leaks.py
 
 test-large: setup

@@ -1,12 +1,13 @@
 """Distributed dense linear algebra that moves the least data possible."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING
+
 from numpy.linalg import LinAlgError
 from scipy.linalg import LinAlgWarning
 
 from commla import collectives
-from commla.comm.context import Context
-from commla.comm.farewell import take_leave_at_the_end
-from commla.comm.mpi import abort_on_uncaught_exceptions
+from commla.comm.mpi import end_the_job_on_failure
 from commla.comm.profile import Profile, phase, profile
 from commla.comm.settings import options
 from commla.comm.traffic import Traffic, traffic
@@ -106,5 +107,14 @@ __all__ = [
     "zeros",
 ]
 
-abort_on_uncaught_exceptions()
-Context.on_first_use_of_the_world = take_leave_at_the_end
+if TYPE_CHECKING:
+    from commla import scalapack as scalapack
+else:
+
+    def __getattr__(name):
+        if name == "scalapack":  # few scripts need its hundred functions
+            return import_module("commla.scalapack")
+        raise AttributeError(f"module 'commla' has no attribute {name!r}")
+
+
+end_the_job_on_failure()

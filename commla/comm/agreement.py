@@ -5,14 +5,16 @@ from __future__ import annotations
 import pickle
 from hashlib import blake2b
 from types import TracebackType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from commla.comm import settings
-from commla.comm.context import Context
 from commla.comm.promises import CHECKED_BYTES
+
+if TYPE_CHECKING:
+    from commla.comm.context import Context
 
 
 class Agreement:

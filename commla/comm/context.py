@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import cache
-from typing import Any, ClassVar, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,6 +12,7 @@ from commla.backend import HOST
 from commla.comm import node, settings
 from commla.comm.arena import Arena
 from commla.comm.buffers import Budget, BufferPool
+from commla.comm.farewell import take_leave_at_the_end
 from commla.comm.mpi import MPI, Comm, require_matching_launcher
 from commla.comm.promises import Promises
 from commla.comm.tasks import completion, wait
@@ -45,7 +45,6 @@ class Context:
 
     device = "cpu"
     gpus: Context | None = None  # the same ranks, for matrices on GPUs
-    on_first_use_of_the_world: ClassVar[Callable[[Context], None]]
     _terms: Terms | None = None
 
     def __init__(self, user_comm: Comm) -> None:
@@ -82,7 +81,7 @@ class Context:
             context = Context(comm)
             comm.Set_attr(_attribute_key(), context)
             if comm == MPI.COMM_WORLD and comm.size > 1:
-                Context.on_first_use_of_the_world(context)
+                take_leave_at_the_end(context)
             elif comm not in (MPI.COMM_WORLD, MPI.COMM_SELF):
                 _parts_of_the_world.add(context)
         return context

@@ -78,8 +78,8 @@ def test_ctrl_c_without_a_launcher():
 
 def test_a_script_may_catch_ctrl_c_and_sys_exit():
     script = """
-        from commla.comm.mpi import ending
-        ending.INTERRUPT_SECONDS = 0.5
+        from commla.comm.mpi import signals
+        signals.INTERRUPT_SECONDS = 0.5
         try:
             ready()
             if world.rank == 1:

@@ -3,8 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from commla.comm.mpi import launcher
-from commla.comm.mpi.ending import abort_on_uncaught_exceptions
+from commla.comm.mpi import ending, launcher, signals
 
 
 class _OnDemand:
@@ -22,13 +21,14 @@ if TYPE_CHECKING:
 else:
     MPI, Comm = _OnDemand(), object
 
-__all__ = [
-    "MPI",
-    "Comm",
-    "abort_on_uncaught_exceptions",
-    "library_version",
-    "require_matching_launcher",
-]
+__all__ = ["MPI", "Comm", "end_the_job_on_failure", "library_version", "require_matching_launcher"]
+
+
+def end_the_job_on_failure() -> None:
+    """Hook into Python's ways of ending. This does not start MPI."""
+    launcher.claim_rank()
+    ending.abort_on_uncaught_exceptions()
+    signals.watch()
 
 
 def library_version() -> str:

@@ -7,6 +7,7 @@ from importlib.util import find_spec
 
 OPEN_MPI, HYDRA, SRUN = "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"
 RANK_VARIABLES = {OPEN_MPI: "OMPI_COMM_WORLD_RANK", HYDRA: "PMI_RANK", SRUN: "SLURM_PROCID"}
+CLAIM = "_COMMLA_RANK_PID"
 
 
 def size_variable() -> str | None:
@@ -25,6 +26,16 @@ def processes() -> int:
 
 def rank() -> int:
     return int(os.getenv(RANK_VARIABLES[name], "0")) if (name := size_variable()) else 0
+
+
+def claim_rank() -> None:
+    """A rank's children inherit the launcher's variables, and so look like ranks themselves."""
+    if processes() > 1:
+        os.environ.setdefault(CLAIM, str(os.getpid()))
+
+
+def is_claimed_rank() -> bool:
+    return os.getenv(CLAIM) == str(os.getpid())
 
 
 def mismatch(symptom: str) -> str:
