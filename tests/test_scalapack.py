@@ -213,6 +213,7 @@ def test_positive_info(store):
     assert_equal(B.gather(), b)
 
 
+@pytest.mark.filterwarnings("ignore:pd.*argument")
 def test_workspace_query_and_negative_info(store):
     A, ipiv = store(a := dense((20, 20))), np.zeros(40, np.intc)
     work, iwork = np.zeros(1), np.zeros(1, np.intc)
@@ -220,7 +221,8 @@ def test_workspace_query_and_negative_info(store):
     assert work[0] == 8 * np.isin(A.rows, range(8, 28)).sum()
     assert sl.pdgetri(20, *A, ipiv, work, 0, iwork, iwork[0]) == -8
     assert sl.pdgetri(20, *A, ipiv) == -6
-    assert sl.pdpotrf("X", 20, *A) == -1
+    with pytest.warns(UserWarning, match="pdpotrf: argument 1, uplo: must be one of"):
+        assert sl.pdpotrf("X", 20, *A) == -1
     assert sl.pdpotrf("L", 23, *A) == -2
     A.desc[8] = 1 if RANK == SIZE - 1 else A.desc[8]
     assert sl.pdpotrf("L", 20, *A) == -609
@@ -275,3 +277,9 @@ def test_grids_on_sub_communicators():
     assert sl.pdlange("1", 10, 1, column, 1, 1, desc) == 5 * (RANK % 2)
     sl.blacs_gridexit(context)
     half.Free()
+
+
+def test_the_module_needs_no_import_of_its_own(monkeypatch):
+    monkeypatch.delattr(commla, "scalapack")
+    assert commla.scalapack is sl
+    assert not hasattr(commla, "lapack")

@@ -1,5 +1,6 @@
 """The Python function of each routine in the table."""
 
+import warnings
 from collections.abc import Callable
 from inspect import Parameter, Signature
 from typing import Any
@@ -36,12 +37,13 @@ def python_function(routine: Routine) -> Callable[..., Any]:
         bound.apply_defaults()
         try:
             invocation = Invocation(routine, bound.arguments, grid_of)
+        except OutsideGrid as error:
+            return error.info if has_info else None
         except IllegalArgument as error:
-            if has_info:
-                return error.info
-            if isinstance(error, OutsideGrid):
-                return None
-            raise
+            if not has_info:
+                raise
+            warnings.warn(str(error), stacklevel=2)  # where ScaLAPACK prints it
+            return error.info
         return invocation.run()
 
     function.__name__ = function.__qualname__ = routine.name
