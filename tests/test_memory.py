@@ -5,6 +5,7 @@ import gc
 import mmap
 import sys
 import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
@@ -191,7 +192,7 @@ def test_freeing_a_communicator_frees_what_hangs_on_it():
 @pytest.mark.ranks(1, 2)
 def test_a_call_that_the_node_cannot_hold_is_refused_before_it_starts(monkeypatch):
     A = commla.zeros((5000, 5000))
-    monkeypatch.setattr(node, "free_memory", lambda: 50 * MB)
+    monkeypatch.setattr(node, "free_memory", lambda: {0: 50 * MB})
     message = r"needs 200 MB on one node .* room for 50 MB: a shape of about \(2500, 2500\) would"
     for compute in A.copy, lambda: A + 1, lambda: commla.random(A.shape), lambda: commla.inv(A):
         with raises_everywhere(MemoryError, message):
@@ -216,10 +217,20 @@ def test_workspace_that_one_rank_cannot_get(monkeypatch):
 
 
 @pytest.mark.ranks(1)
-def test_a_cgroups_limit_and_use_are_read(tmp_path):
+def test_a_cgroups_limit_and_use_are_read(tmp_path, monkeypatch):
     (tmp_path / "job").mkdir()
     (tmp_path / "cgroup").write_text("0::/job/step\n")
     (tmp_path / "job/memory.max").write_text("1000\n")
     (tmp_path / "job/memory.stat").write_text("anon 300\nfile 600\nanon_thp 5\n")
-    ((limit, used),) = node._cgroups(tmp_path / "cgroup", tmp_path)
-    assert (limit, used()) == (1000, 300)
+    monkeypatch.setattr(node, "_cgroups", partial(node._cgroups, tmp_path / "cgroup", tmp_path))
+    monkeypatch.setattr(node, "MEMORY_INFO", tmp_path / "meminfo")
+    node.MEMORY_INFO.write_text("MemAvailable:   4 kB\nSwapFree:   0 kB\n")
+    assert node.free_memory() == {0: 4096, (tmp_path / "job").stat().st_ino: 700}
+
+
+@pytest.mark.ranks(2)
+def test_ranks_with_cgroups_of_their_own_are_each_held_to_theirs(monkeypatch):
+    monkeypatch.setattr(node, "free_memory", lambda: {0: 900 * MB, 1 + WORLD.rank: 150 * MB})
+    assert commla.zeros((5000, 5000)).local.nbytes < 150 * MB
+    with raises_everywhere(MemoryError, "room for 150 MB"):
+        commla.zeros((8000, 5000))

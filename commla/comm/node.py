@@ -4,8 +4,8 @@ import os
 import re
 import resource
 import sys
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
+from collections.abc import Iterator, Sequence
+from functools import cache
 from pathlib import Path
 
 from threadpoolctl import ThreadpoolController
@@ -58,16 +58,22 @@ def share_out_threads(sharing: int) -> int:
 
 def memory_share(ranks_on_node: int) -> int:
     """The bytes that one rank may use. This ignores what is free now, so that plans repeat."""
-    limits = [limit for limit, _ in _cgroups()]
+    limits = [limit for _, limit in _cgroups()]
     share = min([_physical_memory(), *limits]) // max(ranks_on_node, launched_ranks())
     return min(share, _address_space())
 
 
-def free_memory() -> int:
-    """What the node's processes can still take, if the caches of files give way."""
-    left = [max(0, limit - used()) for limit, used in _cgroups()]
-    available = _counter(MEMORY_INFO, "MemAvailable") or _physical_memory()
-    return min([available, *left]) + _counter(MEMORY_INFO, "SwapFree")
+def free_memory() -> dict[int, int]:
+    """What can still be taken of each limit on this process, if the caches of files give way.
+
+    The node's own memory has the key 0, and a cgroup, which some ranks may share, its inode.
+    """
+    free = {0: _counter(MEMORY_INFO, "MemAvailable") or _physical_memory()}
+    for folder, limit in _cgroups():
+        used = _counter(folder / "memory.stat", "anon|total_rss")
+        free[folder.stat().st_ino] = max(0, limit - used)
+    swap = _counter(MEMORY_INFO, "SwapFree")
+    return {key: nbytes + swap for key, nbytes in free.items()}
 
 
 def free_address_space() -> int:
@@ -85,8 +91,8 @@ def _address_space() -> int:
 
 def _cgroups(
     membership: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")
-) -> Iterator[tuple[int, Callable[[], int]]]:
-    """The limits that a batch system or a container sets on this group or above, and their use."""
+) -> Iterator[tuple[Path, int]]:
+    """The limits that a batch system or a container sets on this group or on any above it."""
     for line in membership.read_text().splitlines() if membership.exists() else ():
         _, controllers, path = line.split(":", 2)
         if controllers and "memory" not in controllers.split(","):
@@ -98,7 +104,7 @@ def _cgroups(
         for folder in group, *group.parents:
             file = mount / folder / name
             if os.access(file, os.R_OK) and (text := file.read_text().strip()).isdigit():
-                yield int(text), partial(_counter, file.with_name("memory.stat"), "anon|total_rss")
+                yield file.parent, int(text)
 
 
 def _counter(file: Path, names: str) -> int:

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Callable
+from operator import itemgetter
 from typing import Any
 
 from commla.comm import node
@@ -18,18 +19,19 @@ class Promises:
 
     def broken(self, granted: int) -> MemoryError:
         """The error for an allocation that failed after `granted` bytes."""
-        free = min(granted + node.free_address_space(), node.free_memory())
+        free = min(granted + node.free_address_space(), *node.free_memory().values())
         return refusal(self.nbytes, free, self.shape, "on one rank")
 
     def check(self, node_leader: int, from_all: Callable[[Any], list[Any]]) -> None:
         """Collective. Raises on all ranks if some node cannot keep its promises."""
         reports = from_all((node_leader, self.nbytes, node.free_memory(), self.shape))
-        needed: Counter[int] = Counter()
-        for leader, nbytes, _, _ in reports:
-            needed[leader] += nbytes
-        leader, _, free, shape = max(reports, key=lambda x: needed[x[0]] / max(1, x[2]))
-        if needed[leader] > free:
-            raise refusal(needed[leader], free, shape, "on one node")
+        needed: Counter[tuple[int, int]] = Counter()
+        for leader, nbytes, limits, _ in reports:
+            needed.update({(leader, limit): nbytes for limit in limits})
+        for leader, _, limits, shape in reports:
+            for limit, free in sorted(limits.items(), key=itemgetter(1)):
+                if needed[leader, limit] > free:
+                    raise refusal(needed[leader, limit], free, shape, "on one node")
 
 
 def refusal(needed: int, free: int, shape: tuple[int, int] | None, where: str) -> MemoryError:

@@ -21,7 +21,7 @@ def diagonal(a: DistMatrix, offset: int = 0) -> NDArray[Any]:
 
 def trace(a: DistMatrix, offset: int = 0) -> Any:
     """The sum of the entries `a[i, i + offset]`."""
-    return diagonal(a, offset).sum()
+    return summaries.trace(a, offset)
 
 
 def trace_of_product(a: DistMatrix, b: DistMatrix) -> Any:
