@@ -130,7 +130,8 @@ def test_regrouping_and_windows_keep_each_index_in_its_part(seed):
         assert window.indices(part).tolist() == indices[2:5].tolist()
 
 
-def test_remembered_plans_stay_within_their_bytes():
+def test_remembered_plans_stay_within_their_bytes(monkeypatch):
+    monkeypatch.setattr(memo.store, "capacity", memo.MAX_BYTES)  # a small memory limit lowers it
     for extent in range(200_000, 200_030):
         Axis.cyclic(extent, 1, 2)  # 5 MB each
     held = [value for value, _ in memo.store.entries.values() if isinstance(value, Axis)]

@@ -43,10 +43,12 @@ class RowMask:
         Returns the factors and the swaps that LAPACK would report for P.
         """
         local_swaps = [np.array(swaps, np.int64) for swaps in self._swaps]
-        for k, fronts in zip(panels[:-1], self._fronts, strict=False):
-            for (part, _), panel in factors[:, k].cells.items():
-                front = fronts[part]
-                factors.backend.swap_rows(panel[front:], local_swaps[part][front:] - front)
+        # Each panel needs the swaps of all later steps. A call takes long columns, or long rows.
+        for k, before, after in zip(panels[1:], self._fronts, self._fronts[1:], strict=False):
+            left = factors[:, 0 if factors.row_major else k.start - panels[0].stop : k.start]
+            for (part, _), array in left.cells.items():
+                front, end = before[part], after[part] if factors.row_major else None
+                factors.backend.swap_rows(array[front:], local_swaps[part][front:end] - front)
         if self._initial.count == 1:
             return factors, local_swaps[0]
 

@@ -13,6 +13,7 @@ from commla.layout.strand import Lattice, Selection
 ALIASING_STRIDE = 512  # bytes
 CACHE_LINE = 64
 SHORT_RUN_BYTES = 2048
+LONG_INDEX = 256
 TILE_SIDE = 248
 SMALL_ENTRIES = 1 << 12
 STRIP_ENTRIES = 1 << 15  # small enough for a few temporaries to stay in cache
@@ -55,7 +56,7 @@ def combine(source: Region, target: Region, alpha: complex, beta: complex, conj:
     """target = alpha source + beta target, where a target with beta = 0 is never read."""
     (values, source_key), (into, target_key) = source, target
     if source_key is not None:
-        values = values[source_key]
+        values = _taken(values, source_key)
     if conj:
         values = values.conj()
     if target_key is None:
@@ -63,11 +64,39 @@ def combine(source: Region, target: Region, alpha: complex, beta: complex, conj:
             values, into = _in_long_loops(values, into, alpha == 1 and beta == 0)
         _axpby(values, into, alpha, beta)
     elif alpha == 1 and beta == 0:
-        into[target_key] = values
+        _put(into, target_key, values)
     else:
-        updated = into[target_key]
+        updated = _taken(into, target_key)
         _axpby(values, updated, alpha, beta)
-        into[target_key] = updated
+        _put(into, target_key, updated)
+
+
+def _indexed_dimension(array: NDArray[Any], key: tuple[Any, ...]) -> int | None:
+    """The one with a long index, if it runs along memory. NumPy would then loop across memory."""
+    dim = 0 if len(key) == 1 else -1 if key[0] is ... else None
+    is_along = dim is not None and array.strides[dim] == array.itemsize
+    return dim if is_along and len(key[-1]) >= LONG_INDEX else None
+
+
+def _taken(array: NDArray[Any], key: tuple[Any, ...]) -> NDArray[Any]:
+    """array[key]"""
+    if (dim := _indexed_dimension(array, key)) is None:
+        return array[key]
+    lines = array.swapaxes(dim, -1)
+    values = np.empty((*lines.shape[:-1], len(key[-1])), array.dtype)
+    for line in np.ndindex(lines.shape[:-1]):
+        lines[line].take(key[-1], out=values[line], mode="clip")  # "raise" would buffer
+    return values.swapaxes(dim, -1)
+
+
+def _put(array: NDArray[Any], key: tuple[Any, ...], values: NDArray[Any]) -> None:
+    """array[key] = values"""
+    if (dim := _indexed_dimension(array, key)) is None:
+        array[key] = values
+        return
+    lines, values = array.swapaxes(dim, -1), values.swapaxes(dim, -1)
+    for line in np.ndindex(lines.shape[:-1]):
+        lines[line][key[-1]] = values[line]
 
 
 def _in_long_loops(x: NDArray[Any], y: NDArray[Any], is_copy: bool) -> tuple[Any, Any]:
