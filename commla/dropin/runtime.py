@@ -16,9 +16,19 @@ from commla.scalapack.arguments import IllegalArgument
 from commla.scalapack.invocation import Invocation
 from commla.scalapack.signatures import LOCAL, ROUTINES, Routine
 
-# From where commla is the faster, on two ranks in blocks of 64.
+# From where commla is the faster on both grids of two ranks, in blocks of 64.
 DEFAULT_MIN_SIZE = 1536
-MIN_SIZES = {"getrf": 768, "gesv": 768, "trsm": 768, "gemr2d": 1024, "potrf": 6144, "posv": 6144}
+MIN_SIZES = {
+    stem: size
+    for size, stems in {
+        512: "getrf gesv tran tranu tranc",
+        768: "getrs potrs trsm trtrs syr2k her2k gemr2d",
+        2048: "syrk herk potri",
+        4096: "trmm geadd tradd trmr2d",
+        6144: "potrf posv",
+    }.items()
+    for stem in stems.split()
+}
 THINNEST = 8  # no dimension of a call that is served is below the minimum size over this
 NO_GAIN = (*LOCAL, "lange")  # one pass over local memory
 FACTORING = ("posv", "gesv")  # their work hardly depends on nrhs
