@@ -1,4 +1,4 @@
-"""2.5D Cholesky factorization, right-looking, with a look-ahead of one panel."""
+"""2.5D Cholesky factorization, right-looking, with a look-ahead of one update."""
 
 import numpy as np
 
@@ -34,43 +34,54 @@ def _factor(A: Shards, factor: Shards, plan: FactorPlan) -> list[int]:
     """Returns the leading minors that this rank found not to be positive definite."""
     infos = []  # read at the end, so that no step waits for a GPU
     in_place = factor is A and plan.solves_in_place
+    batches = plan.panels(plan.batch)
+    trailing = LowerUpdate(A, plan.stair, min(plan.width, A.shape[0]))
 
-    async def factor_panel(step: int, k: slice) -> tuple[Shards, Shards]:
-        """L21 and L21^H, at the ranks that update with them."""
-        width, below = k.stop - k.start, slice(k.stop, None)
+    async def factor_panel(k: slice, L: Shards) -> None:
+        """Also copies L21 into L, at the ranks that update with it."""
+        step, width, below = k.start // plan.width, k.stop - k.start, slice(k.stop, None)
+        trailing.restore(k.stop)
         A11, A21 = A[k, k], A[below, k]
         solvers = plan.column_solvers(A21.layout, step)
         L11, L21 = await fetch((A11, whole(A11.shape, (plan.leader(step),))), (A21, solvers))
         # A11 = L11 L11^H
         if L11.cells:
             infos.append((k.start, A.backend.cholesky(L11.local)))
-        keep = [] if in_place and width <= plan.block else [Move(L11, factor[k, k])]
-        if not L21.shape[0]:
-            await transfer(*keep)
-            return L21, L21
+        moves = [] if in_place and width <= plan.block else [Move(L11, factor[k, k])]
         # L21 = A21 L11^-H
-        (T,) = await fetch((L11, diagonal_block(solvers, width)))
-        if T.cells:
-            A.backend.solve_triangular(T.local, L21.local.T, lower=True, conj=True)
-        # BLAS packs its operands fastest when k is the direction of memory in both.
-        L21 = L21 if L21.row_major else L21.copy(row_major=True)
-        left, right = plan.left(A21.layout), plan.right(A[below, below].layout.cols, width)
-        (L,) = await fetch((L21, left), also=keep, background=True)
-        LH = L.new(right)
-        keep = [] if in_place else [Move(L, factor[below, k])]
-        await transfer(Move(L.H, LH), *keep, background=True)
-        return L, LH
+        if L21.shape[0]:
+            (T,) = await fetch((L11, diagonal_block(solvers, width)))
+            if T.cells:
+                A.backend.solve_triangular(T.local, L21.local.T, lower=True, conj=True)
+            moves.append(Move(L21 if L21.row_major else L21.copy(row_major=True), L))
+        await transfer(*moves, background=True)
+        if not in_place:
+            await transfer(Move(L, factor[below, k]), background=True)
 
-    panels = plan.panels()
-    if not panels:
-        return []
-    L, LH = finish(factor_panel(0, panels[0]))
-    trailing = LowerUpdate(A, plan.stair, panels[0].stop)
-    for step, k in enumerate(tracked(panels[1:], "cholesky", A.context.rank, shrinking=True), 1):
-        # A22 -= L21 L21^H: first in this panel, and in the rest while this one is factored
-        width = k.stop - k.start
-        perform(trailing.add(L, LH[:, :width], k.start, -1))
-        trailing.restore(k.stop)
-        rest = trailing.add(L[width:], LH[:, width:], k.stop, -1)
-        L, LH = overlap(factor_panel(step, k), rest, A.backend)
+    async def adjoint(L: Shards, columns: slice) -> Shards:
+        """L^H, at the ranks that update these columns with it."""
+        LH = L.new(plan.right(A[:0, columns].layout.cols, L.shape[1]))
+        await transfer(Move(L.H, LH), background=True)
+        return LH
+
+    async def factor_batch(K: slice) -> tuple[Shards, Shards]:
+        """L21 and L21^H of the panels that update the trailing matrix together."""
+        # BLAS packs its operands fastest when k is the direction of memory in both.
+        L = A.new(plan.left(A[K.start + plan.width :, K].layout), row_major=True)
+        for left in range(K.start, K.stop, plan.width):
+            k, done = slice(left, min(K.stop, left + plan.width)), left - K.start
+            if done:
+                earlier = L[done - plan.width :, :done]
+                perform(trailing.add(earlier, await adjoint(earlier[: k.stop - left], k), left, -1))
+            await factor_panel(k, L[done:, done : k.stop - K.start])
+        L = L[done:]
+        return L, await adjoint(L, slice(K.stop, None)) if L.shape[0] else L
+
+    L, LH = finish(factor_batch(batches[0])) if batches else (A, A)
+    for K in tracked(batches[1:], "cholesky", A.context.rank, shrinking=True):
+        # A22 -= L21 L21^H: first in the next panels, and in the rest while those are factored
+        width = K.stop - K.start
+        perform(trailing.add(L, LH[:, :width], K.start, -1))
+        rest = trailing.add(L[width:], LH[:, width:], K.stop, -1)
+        L, LH = overlap(factor_batch(K), rest, A.backend)
     return [start + int(info) for start, info in infos if info]

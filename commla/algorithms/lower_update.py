@@ -41,8 +41,8 @@ class LowerUpdate:
         backend, col_slices = self.C.backend, self.C.layout.cols.sliced(0, columns)[1]
         for (_, j), c in self.C.cells.items():
             done = col_slices[j].stop
-            begun = [patch for patch in self._saved if patch[1].start < done]
-            for rows, cols, saved in begun:
-                above = backend.from_host(~self._stairs.mask(rows, cols))
-                backend.xp.copyto(c[rows, cols], saved, where=above)
+            for rows, cols, saved in [patch for patch in self._saved if patch[1].start < done]:
+                ready = slice(cols.start, min(cols.stop, done))  # the others may be in a GEMM now
+                above = backend.from_host(~self._stairs.mask(rows, ready))
+                backend.xp.copyto(c[rows, ready], saved[:, : done - cols.start], where=above)
             self._saved = [patch for patch in self._saved if patch[1].stop > done]

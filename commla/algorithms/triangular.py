@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from commla.algorithms.matmul import matmul
 from commla.algorithms.planning import allocating, plan_within_limit
-from commla.algorithms.trapezoid import halves
 from commla.comm import settings
 from commla.comm.profile import phase
 from commla.comm.shards import Shards
@@ -52,23 +51,23 @@ def apply_triangles(triangles: Sequence[Triangle], B: Shards, inverse: bool, res
             X = B.new(plan.layout, row_major=B.row_major)
         finish(transfer(Move(B, X)))
     for triangle in triangles:
-        _by_halves(triangle, X, inverse, plan, reserved + plan.copy_bytes)
+        _recurse(triangle, X, inverse, plan, reserved + plan.copy_bytes)
     if X is not B:
         finish(transfer(Move(X, B)))
 
 
-def _by_halves(triangle: Triangle, B: Shards, inverse: bool, plan: SolvePlan, taken: int) -> None:
+def _recurse(triangle: Triangle, B: Shards, inverse: bool, plan: SolvePlan, taken: int) -> None:
     T, lower, unit = triangle
     n = T.shape[0]
     if n <= plan.block:
         finish(_block_row(triangle, B, inverse, block_row_solvers(B.layout, plan.spares_bytes)))
         return
-    one, two = halves(n, plan.block)[:: 1 if lower else -1]
+    one, two = plan.split(n, lower)
     # B2 needs B1: after it is solved, or before it is multiplied.
     first, last = (one, two) if inverse else (two, one)
-    _by_halves(Triangle(T[first, first], lower, unit), B[first], inverse, plan, taken)
+    _recurse(Triangle(T[first, first], lower, unit), B[first], inverse, plan, taken)
     matmul(T[two, one], B[one], B[two], -1 if inverse else 1, 1, reserved=taken)
-    _by_halves(Triangle(T[last, last], lower, unit), B[last], inverse, plan, taken)
+    _recurse(Triangle(T[last, last], lower, unit), B[last], inverse, plan, taken)
 
 
 async def _block_row(triangle: Triangle, B: Shards, inverse: bool, solvers: Layout) -> None:

@@ -34,6 +34,7 @@ class FactorPlan:
     grid: Grid
     block: int  # of the working layout; small blocks balance the load
     width: int  # of a panel, in whole blocks; wide panels make GEMM fast
+    batch: int  # how many narrow panels Cholesky updates the trailing matrix with at once
     stair: int  # the side of the steps in which Cholesky follows the diagonal
     aspect: float
     spread: int  # over how many ranks of a grid row a block column may be solved
@@ -68,9 +69,9 @@ class FactorPlan:
         )
         return Layout(self.work.rows, cols, Owners(self.grid.ranks.reshape(pr, pc * layers)))
 
-    def panels(self) -> list[slice]:
-        extent = min(self.work.shape)
-        return [slice(k, min(k + self.width, extent)) for k in range(0, extent, self.width)]
+    def panels(self, at_once: int = 1) -> list[slice]:
+        extent, width = min(self.work.shape), at_once * self.width
+        return [slice(k, min(k + width, extent)) for k in range(0, extent, width)]
 
     @memoized()
     def leader(self, step: int) -> int:

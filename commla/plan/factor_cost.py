@@ -16,6 +16,7 @@ PIVOT_PLANNING_SECONDS = 0.6e-3  # a panel's transfers are planned anew if rows 
 PANEL_SLOWDOWN = 2.2  # a panel's flops against GEMM's
 CACHE_BYTES = 32 << 20  # a larger local matrix comes from memory for every update,
 STREAMED_DEPTH = 18  # and an update this thin would then take twice as long
+BATCH_DEPTH = 128
 LAPACK_SIDE = 550  # at which its own factorizations reach half of GEMM's rate
 
 
@@ -34,6 +35,7 @@ class Estimates(NamedTuple):
     moved_bytes: NDArray[np.float64]  # in all
     busiest_bytes: NDArray[np.float64]  # on the critical path
     panel_bytes: NDArray[np.float64]  # that a rank holds at once
+    batch: NDArray[np.float64]  # panels in one update
 
 
 def solver_spread(kind: str, cols: Any, layers: Any, blocks: Any) -> Any:
@@ -65,16 +67,23 @@ def estimate(
     width = np.minimum(n, n / pc + 0.75 * pivoting * block * (1 - 1 / pc))
     column_entries, row_entries = m * k - k * k / 2, n * k - k * k / 2  # in all the panels
     products = (m * n * k - (m + n) * k * k / 2 + k**3 / 3) / (1 if pivoting else 2)
+    tall = np.minimum(m, np.ceil(m / block / pr) * block)
+    wide = np.minimum(n, np.ceil(n / block / pc) * block)
+    # Narrow panels that are factored where they lie can still make one deep update.
+    deep = BATCH_DEPTH * machine.grain
+    has_room = 8 * deep * (tall + wide) * dtype.itemsize <= machine.memory_limit
+    batch = np.where((holders == 1) & has_room & (not pivoting), np.maximum(1, deep // nb), 1)
+    depth = batch * nb / layers
 
     updates = products * (height / m) * (width / n) / layers / rate
-    updates *= machine.gemm_slowdown(height / 2, width / 2, nb / layers)
+    updates *= machine.gemm_slowdown(height / 2, width / 2, depth)
     is_cached = height * width * dtype.itemsize <= CACHE_BYTES * machine.threads
-    updates *= 1 + ~is_cached * (STREAMED_DEPTH * layers / nb) ** 2
+    updates *= 1 + ~is_cached * (STREAMED_DEPTH / depth) ** 2
     if not pivoting:  # each block column has a step of the staircase, and maybe a diagonal block
         # If panels always start on the same ranks, those always have the tallest steps.
         uneven = np.gcd(grids.width // grids.block, grids.cols) - 1
         diagonal = block * block * nb / layers / rate / pr * (1 + uneven) / 2
-        updates += steps * width / block / 2 * (3 * CALL_SECONDS * machine.grain + diagonal)
+        updates += steps * width / block / 2 * (3 * CALL_SECONDS * machine.grain / batch + diagonal)
     passes = 1 + pivoting * (solvers > 1)  # a tournament eliminates in a panel twice
     column_work = passes * PANEL_SLOWDOWN * column_entries * nb / 2 / rate
     row_work = pivoting * PANEL_SLOWDOWN * row_entries * nb / 2 / rate
@@ -100,15 +109,14 @@ def estimate(
     )
 
     # Two steps' panels as the updates get them, one as it is solved, and a copy of that one.
-    tall = np.minimum(m, np.ceil(m / block / pr) * block)
-    wide = np.minimum(n, np.ceil(n / block / pc) * block)
     solving = tall * (holders > 1) + wide * (pivoting & (pr * layers > 1))
     scratch = tall + (passes > 1) * 3 * FAN_IN * nb
-    panel_entries = nb * (2 * (tall + wide) / layers + solving + scratch + 2 * nb)
+    panel_entries = 2 * (tall + wide) * depth + nb * (solving + scratch + 2 * nb)
     panel_entries += (not pivoting) * stair_for(shape[0], nb, machine) * np.minimum(tall, wide)
     seconds = computing + overhead + copied * dtype.itemsize / machine.copy_bytes_per_second
     is_lapacks = (ranks == 1) & (block >= max(m, n)) & (not machine.gpu)
     lapack_slowdown = 1 + LAPACK_SIDE / k / machine.threads**2
     seconds = np.where(is_lapacks, products * lapack_slowdown / rate + STEP_SECONDS / 2, seconds)
     panel_entries = np.where(is_lapacks, 0, panel_entries)
-    return Estimates(seconds, *(x * dtype.itemsize for x in (moved, busiest, panel_entries)))
+    moved, busiest, panels = (x * dtype.itemsize for x in (moved, busiest, panel_entries))
+    return Estimates(seconds, moved, busiest, panels, batch)

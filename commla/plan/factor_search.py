@@ -108,13 +108,13 @@ def _costed(
 ) -> Iterator[FactorPlan]:
     """Place the grid's ranks, and add the way in and out to an estimate."""
     pr, pc, layers, block, width = candidate
-    seconds, moved_bytes, busiest_bytes, panel_bytes = estimated
+    seconds, moved_bytes, busiest_bytes, panel_bytes, batch = estimated
     rows, cols = Axis.cyclic(job.a.shape[0], block, pr), Axis.cyclic(job.a.shape[1], block, pc)
     callers = [job.a] if job.out is None else [job.a, job.out]
     spread = int(solver_spread(job.kind, pc, layers, width // block))
     stair = int(stair_for(job.a.shape[0], width, machine))
     aspect = PANEL_ASPECTS[machine.spares_bytes or job.kind == "lu"]
-    cuts = block, width, stair, aspect, spread
+    cuts = block, width, int(batch), stair, aspect, spread
     entry_bytes = job.dtype.itemsize / (2 if job.kind == "cholesky" else 1)  # a triangle is half
 
     def transfers(grid: Grid) -> list[tuple[Layout, Layout]]:

@@ -12,6 +12,8 @@ from commla.plan.machine import Machine, NoRoomError
 from commla.plan.volume import held_entries
 
 MIN_BLOCK, BLOCKS = 16, (128, 256, 512)
+SLICES = 16
+MAX_COPY = 128 << 20  # beyond which slices do as well, without the memory
 BLOCK_SECONDS = 150e-6  # Python's time for a diagonal block, and for the product after it
 SOLVE_SLOWDOWN = 1.4  # of a diagonal block's flops, against GEMM's
 
@@ -21,6 +23,14 @@ class SolvePlan(NamedTuple):
     copy_bytes: int  # that this takes on a rank, if it is not the caller's
     block: int  # the largest triangle that is gathered
     spares_bytes: bool = False
+    parts: int = 2  # of which each level of the recursion splits off one
+
+    def split(self, n: int, lower: bool) -> tuple[slice, slice]:
+        """The rows that the others depend on, and those others."""
+        blocks = -(-n // self.block)
+        leading = -(-blocks // self.parts)
+        at = (leading if lower else blocks - leading) * self.block
+        return (slice(0, at), slice(at, n)) if lower else (slice(at, n), slice(0, at))
 
 
 @memoized()
@@ -36,7 +46,7 @@ def plan_solve(rhs: Layout, dtype: np.dtype[Any], copies: int, machine: Machine)
     if pr > 1 and n * pr * pc <= 4 * columns:
         by_columns = _whole_columns(rhs, pr)
         nbytes = int(held_entries(by_columns, 0).max()) * dtype.itemsize
-        if 2 * nbytes <= machine.memory_limit:
+        if 2 * nbytes <= machine.memory_limit and (nbytes <= MAX_COPY or machine.spares_bytes):
             rhs, copy_bytes = by_columns, nbytes
     ranks, block_cols = machine.ranks, rhs.cols.count - rhs.cols.sizes.count(0)
 
@@ -57,7 +67,9 @@ def plan_solve(rhs: Layout, dtype: np.dtype[Any], copies: int, machine: Machine)
         if block == MIN_BLOCK:
             raise NoRoomError(workspace(block))
         block //= 2
-    return SolvePlan(rhs, copy_bytes, block, machine.spares_bytes)
+    # Where solved rows travel, halving sends them again at every level, and thin slices once.
+    rows_travel = rhs.grid[0] > 1 and columns >= BLOCKS[-1] and not machine.spares_bytes
+    return SolvePlan(rhs, copy_bytes, block, machine.spares_bytes, SLICES if rows_travel else 2)
 
 
 @memoized()
