@@ -74,3 +74,12 @@ def test_the_far_corner_of_a_local_block_above_two_to_the_31_entries(tmp_path):
     if RANK == 0:
         assert_equal(local[-40:, -40:], a)
     assert_lu_of(a, commla.lu_factor(corner, out=corner))
+
+
+@pytest.mark.mpi
+@pytest.mark.ranks(1)
+@pytest.mark.parametrize(("dtype", "width"), [("f", 4), ("d", 8)])
+def test_negating_one_column_of_a_narrow_row_major_array(dtype, width):
+    a = dense((13, width), dtype)
+    column = spread(a, "single", "C")[:, :1]
+    assert_equal(np.negative(column, out=column), -a[:, :1].copy())

@@ -43,7 +43,7 @@ def test_only_rank_zero_shows_a_bar_and_only_for_the_outer_loop(monkeypatch, cap
 @pytest.mark.skipif(sys.platform != "linux", reason="the launcher is found through /proc")
 def test_the_bar_sees_a_terminal_behind_the_launcher(monkeypatch):
     script = (
-        "import commla; commla.comm.progress.DELAY_SECONDS = 0; commla.cholesky(commla.eye(50))"
+        "import commla; commla.comm.progress.DELAY_SECONDS = 0; commla.cholesky(commla.eye(300))"
     )
     command = [*mpiexec(2), sys.executable, "-c", script]
     monkeypatch.setenv("COMMLA_BLOCK_SIZE", "8")

@@ -19,6 +19,9 @@ def apply(
     function: Callable[..., Any], operands: Sequence[Any], out: Shards, reserved: int
 ) -> None:
     """`function(*operands, out=out)`, for scalars and for matrices that broadcast to out."""
+    if function is np.negative and getattr(operands[0], "dtype", out.dtype).kind == "f":
+        # Before NumPy 2.6 it misreads an array of some strides, if out has a stride too.
+        function, operands = np.multiply, [operands[0], -1]
     if out.backend is not HOST and not out.row_major:  # CuPy walks an array by rows
         operands, out = [x.T if isinstance(x, Shards) else x for x in operands], out.T
     matrices = [x for x in operands if isinstance(x, Shards)]
