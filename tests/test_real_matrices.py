@@ -34,7 +34,7 @@ DEFINITE = ["494_bus", "bcsstk13"]
 def load(name):
     """The matrix as commla reads it, checked against SciPy's reading."""
     path = FOLDER / f"{name}.mtx"
-    A, a = commla.load(path), scipy.io.mmread(path).toarray() + 0.0
+    A, a = commla.load(path), scipy.io.mmread(path, spmatrix=False).toarray() + 0.0
     assert A.shape == a.shape
     for rows, cols, array in A.blocks():
         assert_equal(array, a[np.ix_(rows, cols)])
