@@ -16,6 +16,7 @@ PIVOT_PLANNING_SECONDS = 0.6e-3  # a panel's transfers are planned anew if rows 
 PANEL_SLOWDOWN = 2.2  # a panel's flops against GEMM's
 CACHE_BYTES = 32 << 20  # a larger local matrix comes from memory for every update,
 STREAMED_DEPTH = 18  # and an update this thin would then take twice as long
+LARGEST_ITEM = 16  # bytes
 BATCH_DEPTH = 128
 LAPACK_SIDE = 550  # at which its own factorizations reach half of GEMM's rate
 
@@ -47,8 +48,9 @@ def solver_spread(kind: str, cols: Any, layers: Any, blocks: Any) -> Any:
 
 
 def stair_for(n: int, width: Any, machine: Machine) -> Any:
-    """Narrow panels are a sign of little memory, and small stairs save less of the matrix."""
-    return np.minimum(2 * width, stair_side(n, machine.grain))
+    """No wider than two panels, and so that what the stairs save is an eighth of the room."""
+    affordable = max(2, machine.memory_limit // (8 * LARGEST_ITEM * max(1, n)))
+    return np.minimum(2 * width, min(affordable, stair_side(n, machine.grain)))
 
 
 def estimate(
