@@ -77,7 +77,8 @@ def _factor(A: Shards, factor: Shards, plan: FactorPlan) -> list[int]:
         L = L[done:]
         return L, await adjoint(L, slice(K.stop, None)) if L.shape[0] else L
 
-    L, LH = finish(factor_batch(batches[0])) if batches else (A, A)
+    if batches:
+        L, LH = finish(factor_batch(batches[0]))
     for K in tracked(batches[1:], "cholesky", A.context.rank, shrinking=True):
         # A22 -= L21 L21^H: first in the next panels, and in the rest while those are factored
         width = K.stop - K.start

@@ -70,10 +70,12 @@ def _factor(
         rows, swaps = mask.retire(pivots.rows)
         is_swapped = panel.layout.rows.count == 1
         (L,) = await fetch((panel, plan.left(column.layout)), borrow=is_swapped, background=True)
-        for M in () if is_swapped else (L, panel) if plan.solves_in_place else (L,):
-            swap_rows(M, swaps)
+        if not is_swapped:
+            swap_rows(L, swaps)
         if not plan.solves_in_place:
             await transfer(Move(L, factors[:, :width]), background=True)
+        elif not is_swapped:
+            swap_rows(panel, swaps)
         return L.with_rows(rows), swaps
 
     async def solve_row(step: int, L11: Shards, A12: Shards) -> Shards:

@@ -32,7 +32,7 @@ def room(context: Context, reserved: int) -> int:
 def plan_within_limit(context: Context, planner: Callable[[Machine], T], reserved: int = 0) -> T:
     """Run a planner on this machine, when `reserved` bytes of the workspace are already taken."""
     terms = context.terms
-    limit, left = terms.memory_limit, terms.budget.algorithm_bytes - reserved
+    limit, left = terms.memory_limit, room(context, reserved)
     try:
         return planner(Machine(terms.topology, context.threads, left, context.device != "cpu"))
     except NoRoomError as error:

@@ -2,6 +2,7 @@
 
 from commla.algorithms.matmul import matmul
 from commla.algorithms.planning import allocating, plan_within_limit
+from commla.algorithms.trapezoid import fill_diagonal
 from commla.algorithms.tsqr import tsqr
 from commla.backend.householder import has_lapack
 from commla.comm import settings
@@ -93,6 +94,5 @@ def _zeros(like: Shards, layout: Layout) -> Shards:
 
 def _identity(A: Shards, columns: int) -> Shards:
     Q = _zeros(A, default_layout((A.shape[0], columns), A.context.size))
-    for array, i, j, _ in Q.diagonal_entries():
-        array[i, j] = 1
+    fill_diagonal(Q, 1)
     return Q

@@ -46,17 +46,16 @@ class Agreement:
     def __exit__(
         self, kind: type[BaseException] | None, error: BaseException | None, _: TracebackType | None
     ) -> None:
-        context, promised = self.context, self.context.promises.nbytes
         if not (error is None or isinstance(error, Exception)):
             return
+        context, is_large = self.context, self.context.promises.nbytes >= CHECKED_BYTES
         if context.size > 1:
             text = repr([getattr(fact, "signature", fact) for fact in self.facts.values()])
             digest = int.from_bytes(blake2b(text.encode(), digest_size=7).digest())
-            is_large = promised >= CHECKED_BYTES
             claim = digest, -digest, error is not None, self.reserved_bytes, is_large
             self._claim = np.array(claim, np.int64)
-            promised = CHECKED_BYTES * self._settle(context.combine(self._claim, "max"), error)
-        if promised >= CHECKED_BYTES and error is None:
+            is_large = self._settle(context.combine(self._claim, "max"), error)
+        if is_large and error is None:
             context.promises.check(context.node_leader, context.from_all)
 
     def confirm(self) -> None:

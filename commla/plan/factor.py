@@ -15,8 +15,7 @@ from commla.layout.layout import Layout, whole
 from commla.layout.memo import memoized
 from commla.layout.owners import Owners
 
-# A solver's share of a panel is this many times longer than wide, or more: by whether bytes matter.
-PANEL_ASPECTS = {False: 0.5, True: 4}
+PANEL_ASPECTS = {False: 0.5, True: 4}  # by whether further solvers cost bytes or a tournament
 
 
 class Factorization(NamedTuple):
@@ -36,7 +35,7 @@ class FactorPlan:
     width: int  # of a panel, in whole blocks; wide panels make GEMM fast
     batch: int  # how many narrow panels Cholesky updates the trailing matrix with at once
     stair: int  # the side of the steps in which Cholesky follows the diagonal
-    aspect: float
+    aspect: float  # a solver's share of a panel is at least so many times longer than wide
     spread: int  # over how many ranks of a grid row a block column may be solved
     work: Layout  # the trailing matrix: block-cyclic, in partial sums over the layers
     in_place: bool  # in the caller's matrix, with no working copy

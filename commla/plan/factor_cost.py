@@ -17,7 +17,7 @@ PANEL_SLOWDOWN = 2.2  # a panel's flops against GEMM's
 CACHE_BYTES = 32 << 20  # a larger local matrix comes from memory for every update,
 STREAMED_DEPTH = 18  # and an update this thin would then take twice as long
 LARGEST_ITEM = 16  # bytes
-BATCH_DEPTH = 128
+BATCH_DEPTH = 128  # of an update from several panels; a deeper one is no faster
 LAPACK_SIDE = 550  # at which its own factorizations reach half of GEMM's rate
 
 
