@@ -1,7 +1,8 @@
 """load and save."""
 
 import errno
-import gzip
+import hashlib
+import os
 import resource
 
 import numpy as np
@@ -82,12 +83,11 @@ def test_a_vector_loads_as_one_column(folder):
     assert_equal(commla.load(folder / "v.npy"), np.arange(9.0)[:, None])
 
 
-@pytest.mark.parametrize("name", ["a.mtx", "a.mtx.gz"])
+@pytest.mark.parametrize("name", ["a.mtx", "a.mtx.gz", "a.mtx.bz2"])
 def test_matrix_market_round_trip(folder, name, dtype):
     a = dense((11, 7), dtype)
     commla.save(folder / name, spread(a, "irregular"))
-    with (gzip.open if name.endswith(".gz") else open)(folder / name, "rb") as file:
-        assert_equal(scipy.io.mmread(file).astype(dtype), a)
+    assert_equal(scipy.io.mmread(folder / name).astype(dtype), a)
     assert_equal(commla.load(folder / name, dtype=dtype), a)
     assert [path.name for path in folder.iterdir()] == [name]
 
@@ -105,6 +105,12 @@ def test_matrix_market_round_trip(folder, name, dtype):
 def test_sparse_matrix_market(folder, symmetry, a):
     write_once(scipy.io.mmwrite, folder / "a.mtx", scipy.sparse.coo_array(a), symmetry=symmetry)
     assert_equal(commla.load(folder / "a.mtx", layout=make_layout("irregular", a.shape)), a + 0.0)
+
+
+def test_a_banner_with_one_percent_sign(folder):
+    text = "%MatrixMarket matrix coordinate real symmetric\n2 2 2\n1 1 1\n2 1 5\n"
+    write_once((folder / "a.mtx").write_text, text)
+    assert_equal(commla.load(folder / "a.mtx"), np.array([[1.0, 5], [5, 0]]))
 
 
 def test_repeated_matrix_market_entries_add_up(folder):
@@ -143,6 +149,8 @@ BAD_FILES = {
     "archive.npy": (archive, "magic string"),
     "empty.npy": (lambda path: path.touch(), "EOF"),
     "text.mtx": (lambda path: path.write_text("1 2\n3 4\n"), "banner"),
+    "text.mtx.gz": (lambda path: path.write_text("1 2\n3 4\n"), "not a readable"),
+    "text.mtx.bz2": (lambda path: path.write_text("1 2\n3 4\n"), "not a readable"),
     "unknown.xyz": (lambda path: path.write_text("1 2\n3 4\n"), "must end in"),
 }
 
@@ -179,6 +187,26 @@ def test_a_path_that_means_something_else_on_one_rank(tmp_path, monkeypatch):
     with raises_everywhere(FileNotFoundError, "rank 1 cannot open .* same folder"):
         commla.save("a.npy", commla.eye(5))
     assert [np.load(path).shape for path in tmp_path.iterdir()] == [(8 + RANK, 8 + RANK)]
+
+
+@pytest.mark.ranks(2, 6)
+def test_each_rank_has_its_own_file_of_one_shape(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    a = dense((300, 200))
+    np.save("a.npy", a)
+    assert_equal(commla.load("a.npy"), a)
+    a[17, 100] += RANK == SIZE - 1
+    np.save("a.npy", a)
+    os.utime("a.npy", (0, 0))
+    with raises_everywhere(ValueError, f"another file on rank {SIZE - 1} than on rank 0"):
+        commla.load("a.npy")
+
+
+@pytest.mark.ranks(2)
+def test_a_shared_file_is_not_read_for_a_comparison(folder, monkeypatch):
+    write_once(np.save, folder / "a.npy", a := dense(SHAPE))
+    monkeypatch.delattr(hashlib, "file_digest")
+    assert_equal(commla.load(folder / "a.npy"), a)
 
 
 @pytest.mark.parametrize("name", ["a.npy", "a.mtx"])

@@ -1,4 +1,4 @@
-"""Reading and writing matrices: NumPy's `.npy` and Matrix Market's `.mtx` and `.mtx.gz`."""
+"""Reading and writing matrices: NumPy's `.npy` and Matrix Market's `.mtx`, also compressed."""
 
 import os
 from pathlib import Path
@@ -16,7 +16,7 @@ from commla.io.replacing import replacing
 from commla.layout.layout import Layout
 from commla.matrix import DistMatrix
 
-FORMATS = {".npy": npy, ".mtx": matrix_market, ".mtx.gz": matrix_market}
+FORMATS = {".npy": npy, ".mtx": matrix_market, ".mtx.gz": matrix_market, ".mtx.bz2": matrix_market}
 
 
 def load(

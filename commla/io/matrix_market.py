@@ -1,11 +1,11 @@
 """Matrix Market files, through SciPy on rank 0."""
 
-import gzip
 import re
 import zlib
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
+from importlib import import_module
 from io import BytesIO
 from itertools import chain
 from pathlib import Path
@@ -23,6 +23,7 @@ from commla.io.entry_lines import count_entries, plain_entries
 from commla.io.slabs import file_slabs
 
 BANNER = "%%MatrixMarket"
+COMPRESSORS = {".gz": "gzip", ".bz2": "bz2"}  # imported on use: a Python may be built without bz2
 MAX_BANNER = 1024  # the format's longest line
 SIZE = re.compile(r"\+?[0-9]+")
 TRIPLET_BYTES = 128  # with the temporaries that find its owner
@@ -40,12 +41,14 @@ class Header(NamedTuple):
 def _naming(path: Path) -> Iterator[None]:
     try:
         yield
-    except (ValueError, OverflowError, EOFError, gzip.BadGzipFile, zlib.error) as error:
+    except (ValueError, OverflowError, EOFError, OSError, zlib.error) as error:
+        if isinstance(error, OSError) and error.errno:  # gzip's and bz2's own errors have none
+            raise
         raise ValueError(f"{path} is not a readable Matrix Market file: {error}") from None
 
 
 def _opened(path: Path, mode: str, **decoding: Any) -> Any:
-    return (gzip.open if path.suffix.lower() == ".gz" else open)(path, mode, **decoding)
+    return import_module(COMPRESSORS.get(path.suffix.lower(), "io")).open(path, mode, **decoding)
 
 
 def _text(path: Path) -> Any:
@@ -69,7 +72,7 @@ def _preamble(file: IO[str]) -> tuple[bytes, int]:
     """The banner and the sizes as SciPy needs them, and how many lines they took."""
     start = file.readline(MAX_BANNER)
     banner, *kind = start.lower().split() or [""]
-    if banner != BANNER.lower():
+    if banner not in (BANNER.lower(), BANNER.lower()[1:]):  # printf makes one % of the two
         raise ValueError(f"it starts with {start[:40]!r}, not with the banner {BANNER}")
     for number, line in enumerate(file, start=2):
         if (sizes := line.split()) and not sizes[0].startswith("%"):

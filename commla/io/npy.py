@@ -22,6 +22,7 @@ from commla.comm.agreement import Agreement
 from commla.comm.shards import Shards, allocate
 from commla.comm.tasks import finish
 from commla.comm.transfer import Move, transfer
+from commla.io.same_file import require_same_content
 from commla.io.slabs import file_slabs
 from commla.layout.axis import Axis
 from commla.layout.layout import Layout
@@ -73,6 +74,7 @@ def read(path: Path, header: Header, A: Shards) -> None:
             file = stack.enter_context(path.open("rb"))
             if read_header(path) != header:
                 raise ValueError(f"{path} is another file on rank {A.context.rank} than on rank 0")
+        require_same_content(A.context, file)
         for part, slab, stretches in _rounds(A, header):
             with Agreement(A.context, "load"):
                 for position, stretch in stretches:
