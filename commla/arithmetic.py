@@ -20,18 +20,22 @@ MIN_GRAM_SIDE = 128
 
 
 def product(
-    a: object,
-    b: object,
+    a: Any,
+    b: Any,
     out: object = None,
     alpha: complex = 1,
     beta: complex = 0,
     grid: Sequence[int] | None = None,
 ) -> Shards | NDArray[Any]:
-    """`alpha a b + beta out`. A product with a shared array comes back as one."""
+    """`alpha a b + beta out`. A product with a shared vector comes back as one."""
     with Call("matmul", a, b, out) as call:
-        if not (shards_of(a) or shards_of(b)):
-            call.matrix("A", a)
-        A, B = call.operand("A", a, row_vector=True), call.operand("B", b)
+        shared = None
+        if not shards_of(b):
+            A, B, shared = call.matrix("A", a), call.operand("B", b), b
+        elif not shards_of(a):
+            A, B, shared = call.operand("A", a, row_vector=True), call.matrix("B", b), a
+        else:
+            A, B = call.matrix("A", a), call.matrix("B", b)
         if A.shape[1] != B.shape[0]:
             raise ValueError(f"matmul: shapes {A.shape} and {B.shape} do not align")
         alpha, beta, sides = call.scalar("alpha", alpha), call.scalar("beta", beta), call.grid(grid)
@@ -48,9 +52,8 @@ def product(
         C = gram(A, C, alpha, conjugate=A.conj != B.conj, reserved=call.reserved_bytes)
     else:
         C = matmul(A, B, C, alpha, beta, grid=sides, reserved=call.reserved_bytes)
-    if out is not None or (shards_of(a) and shards_of(b)):
-        return C
-    return as_given(C, b if shards_of(a) else a)
+    is_vector = out is None and shared is not None and np.ndim(shared) == 1
+    return as_given(C, shared) if is_vector else C
 
 
 def _are_mirrored(A: Shards, B: Shards) -> bool:
@@ -77,6 +80,8 @@ def apply_ufunc(ufunc: np.ufunc, inputs: Sequence[object], out: object = None) -
         except ValueError:
             listed = " and ".join(map(str, shapes))
             raise ValueError(f"operands of shapes {listed} do not broadcast") from None
+        if m == n > 1 and (n, n) not in shapes:
+            _require_plain_broadcast([*inputs, out], n)
         samples = [np.ones(1, x.dtype) if isinstance(x, Shards) else x for x in operands]
         with np.errstate(all="ignore"):
             dtype = np.asarray(ufunc(*samples)).dtype
@@ -97,6 +102,16 @@ def apply_ufunc(ufunc: np.ufunc, inputs: Sequence[object], out: object = None) -
             ]
     elementwise.apply(ufunc, operands, result, call.reserved_bytes)
     return result
+
+
+def _require_plain_broadcast(arguments: Sequence[Any], n: int) -> None:
+    """A vector broadcasts as a row, but `scatter` and `load` make a column of the same vector."""
+    shapes = {M.shape if (M := shards_of(x)) else np.shape(x) for x in arguments}
+    if {(n, 1), (n,)} <= shapes and (1, n) not in shapes:
+        raise ValueError(
+            f"a column of shape ({n}, 1) and a vector b of shape ({n},) are ambiguous: write "
+            f"b[:, None] to pair their entries, or b[None, :] to broadcast them to ({n}, {n})"
+        )
 
 
 def _operand(call: Call, name: str, value: Any) -> Any:

@@ -27,6 +27,7 @@ from commla.layout.constructors import default_layout, integers
 from commla.layout.grid import GridShape
 from commla.layout.layout import Layout, whole
 from commla.plan.steps import longest_side, step_bytes
+from commla.provenance import Provenance, count_call
 
 AMPLE_BYTES = 64 << 20  # for a step's smallest plan, at any size
 
@@ -48,18 +49,28 @@ def require_castable(source: DTypeLike, target: DTypeLike) -> None:
         raise TypeError(f"cannot store {np.dtype(source)} values as {np.dtype(target)}")
 
 
+def require_unmasked(name: str, value: object) -> None:
+    """NumPy's conversions drop a mask, and so bring out the values under it."""
+    items = value if isinstance(value, list | tuple) else (value,)
+    if any(isinstance(item, np.ma.MaskedArray) for item in items):
+        raise ValueError(f"{name} is a masked array, and commla has no masks: pass its filled()")
+
+
 def shards_of(value: object) -> Shards | None:
-    shards = getattr(value, "shards", None)
-    return shards if isinstance(shards, Shards) else None
+    provenance = getattr(value, "provenance", None)
+    return provenance.shards if isinstance(provenance, Provenance) else None
 
 
 class Call(Agreement):
     """Each method checks one argument, and notes what all ranks must agree on."""
 
+    is_counted = True  # matrices take their names from the calls that are
+
     def __init__(self, name: str, *arguments: object, comm: Comm | None = None) -> None:
         first = next(filter(None, map(shards_of, arguments)), None)
         context = first.context if first else Context.presumed() if arguments else Context.of(comm)
         super().__init__(context, name)
+        self.name = name
         self.backend: Backend = first.backend if first else HOST
         self._uses_gpus = self.backend is not HOST or settings.current().device != HOST.device
         if self.backend is not HOST:
@@ -75,7 +86,11 @@ class Call(Agreement):
         if self._uses_gpus:
             self.facts["the device"] = "cuda"
         super().__exit__(kind, error, _)
-        if self._uses_gpus and error is None:  # only now is it sure that all ranks do
+        if error is not None:
+            return
+        if self.is_counted:
+            count_call(self.context, self.name)
+        if self._uses_gpus:  # only now is it sure that all ranks do
             connect(self.context).check_transport()
 
     def place_on(self, device: str) -> tuple[Context, Backend]:
@@ -86,12 +101,13 @@ class Call(Agreement):
         return context, backend
 
     def matrix(self, name: str, value: object) -> Shards:
-        M = shards_of(value)
-        if M is None:
+        provenance = getattr(value, "provenance", None)
+        if not isinstance(provenance, Provenance):
             raise TypeError(
                 f"{name} must be a DistMatrix, got {type(value).__name__}; "
                 "commla.scatter makes one from an array"
             )
+        M = provenance.shards
         if M.context is not self.context and M.context.host is not self.context.host:
             raise ValueError(f"{name} is on another communicator than the first matrix")
         if M.backend is not self.backend:
@@ -99,7 +115,7 @@ class Call(Agreement):
                 f"{name} is on {M.backend.device!r} and the first matrix on "
                 f"{self.backend.device!r}: move one of them with .to(device)"
             )
-        self.facts[name] = M
+        self.facts[name] = provenance
         return M
 
     def square(self, name: str, value: object) -> Shards:
@@ -110,6 +126,7 @@ class Call(Agreement):
 
     def shared_array(self, name: str, value: object) -> NDArray[Any]:
         """A host array that every rank holds."""
+        require_unmasked(name, value)
         array = np.asarray(value)
         array = np.asarray(array, supported_dtype(array.dtype), order="C")
         if array.ndim not in (1, 2):
@@ -117,6 +134,18 @@ class Call(Agreement):
         checksum = zlib.crc32(array.data) if self.context.size > 1 and array.size else 0
         self.facts[name] = f"a {array.dtype} array of shape {array.shape} and checksum {checksum}"
         return array
+
+    def pivots(self, value: object, n: int) -> NDArray[np.int64]:
+        """SciPy's `piv`, for a matrix of order `n`."""
+        require_unmasked("piv", value)
+        swaps = np.asarray(value)
+        valid = swaps.shape == (n,) and (
+            n == 0 or (swaps.dtype.kind in "iu" and 0 <= swaps.min() <= swaps.max() < n)
+        )
+        if not valid:
+            raise ValueError(f"piv must be {n} row numbers from 0 to {n - 1}")
+        self.shared_array("piv", swaps)
+        return swaps.astype(np.int64)
 
     def replicated(self, array: NDArray[Any]) -> Shards:
         """A two-dimensional shared array, as a source that each rank reads from its own copy."""
@@ -139,13 +168,20 @@ class Call(Agreement):
         M = self.matrix(name, value)
         if M.shape != shape:
             raise ValueError(f"{name} must have shape {shape}, got {M.shape}")
-        require_castable(dtype, M.dtype)
+        if dtype is not M.dtype:
+            require_castable(dtype, M.dtype)
+        if reason := self.facts[name].origin.why_read_only:
+            raise ValueError(f"{name} is read-only: {reason}")
         if not M.is_writable():
             raise ValueError(f"{name} is read-only")
         return M
 
     def scalar(self, name: str, value: Any) -> complex:
         """As a Python number, which leaves the precision to the matrices."""
+        if type(value) in (int, float):  # the usual case, which small calls cannot wait for
+            self.facts[name] = real = float(value)
+            return real
+        require_unmasked(name, value)
         if isinstance(value, np.ndarray | np.generic) and value.ndim == 0:
             value = value.item()
         if not isinstance(value, Number):
@@ -215,8 +251,8 @@ class Call(Agreement):
 
     def apart(self, M: Shards, *outputs: Shards | None, may_coincide: bool = False) -> Shards:
         """`M`, or a copy of it if writing to the outputs would change it on this rank."""
-        for out in filter(None, outputs):
-            if overlaps(M, out) and not (may_coincide and M.coincides(out)):
+        for out in outputs:
+            if out and overlaps(M, out) and not (may_coincide and M.coincides(out)):
                 return self.copy_of(M)
         return M
 

@@ -12,13 +12,14 @@ from commla.algorithms import gather
 from commla.algorithms.trapezoid import fill_diagonal
 from commla.backend import HOST, Array, backend_of, device_of
 from commla.backend.blas import is_column_major
-from commla.checks import Call, require_castable, supported_dtype
+from commla.checks import Call, require_castable, require_unmasked, supported_dtype
 from commla.comm.mpi import Comm
 from commla.comm.shards import Shards
 from commla.layout.axis import Indices
 from commla.layout.constructors import integers
 from commla.layout.layout import Layout
 from commla.matrix import DistMatrix
+from commla.provenance import Provenance
 
 T = TypeVar("T")
 Entries = Callable[[Indices, Indices], ArrayLike]
@@ -37,7 +38,8 @@ def zeros(
 ) -> DistMatrix:
     """A matrix of zeros."""
     with Call("zeros", comm=comm) as call:
-        return DistMatrix(call.new_matrix(shape, layout, dtype, device, zeroed=True))
+        A = call.new_matrix(shape, layout, dtype, device, zeroed=True)
+    return DistMatrix(A)
 
 
 def eye(
@@ -67,10 +69,30 @@ def from_function(
     device: str = "cpu",
     comm: Comm | None = None,
 ) -> DistMatrix:
-    """The matrix of `f(i, j)`, where `i` is a column and `j` a row of global indices.
+    """Make the matrix of `f(i, j)`, each rank its own entries.
 
-    Each rank calls `f` on tiles of its own entries, so `f` must not communicate. Without a
-    `dtype`, every rank first calls it on entry (0, 0) to learn one.
+    Parameters
+    ----------
+    f : callable
+        Takes a column `i` and a row `j` of global indices, a tile at a time. It must not
+        communicate.
+    shape : (int, int)
+    layout : Layout, optional
+        Block-cyclic over all ranks by default.
+    dtype : dtype, optional
+        By default that of the entry (0, 0), which every rank computes; integers become float64.
+    device : {"cpu", "cuda"}, optional
+    comm : mpi4py intracommunicator, optional
+        The world by default.
+
+    Returns
+    -------
+    DistMatrix
+
+    Examples
+    --------
+    >>> commla.from_function(lambda i, j: 10 * i + j, (2, 2)).gather().tolist()
+    [[0.0, 1.0], [10.0, 11.0]]
     """
     with Call("from_function", comm=comm) as call:
         if dtype is None:
@@ -81,13 +103,14 @@ def from_function(
         A = call.new_matrix(shape, layout, dtype, device)
 
     def entries(i: Indices, j: Indices) -> Array:
-        values = np.asarray(f(i, j))
+        require_unmasked("the result of f", given := f(i, j))
+        values = np.asarray(given)
         require_castable(supported_dtype(values.dtype), A.dtype)
         return A.backend.from_host(values)
 
     with call:
         _fill(A, entries)
-        return DistMatrix(A)
+    return DistMatrix(A)
 
 
 def random(
@@ -113,7 +136,7 @@ def random(
 
     with call:
         _fill(A, entries)
-        return DistMatrix(A)
+    return DistMatrix(A)
 
 
 def scatter(
@@ -125,13 +148,37 @@ def scatter(
     device: str = "cpu",
     comm: Comm | None = None,
 ) -> DistMatrix:
-    """Deal out the root's array; the other ranks may pass None. A vector becomes a column."""
+    """Deal out one rank's array.
+
+    Parameters
+    ----------
+    array : (m, n) or (m,) array_like, or None
+        Read on the root alone. A vector becomes a column.
+    root : int, optional
+    layout : Layout, optional
+        Block-cyclic over all ranks by default.
+    dtype : dtype, optional
+        By default that of the array; integers become float64.
+    device : {"cpu", "cuda"}, optional
+    comm : mpi4py intracommunicator, optional
+        The world by default.
+
+    Returns
+    -------
+    DistMatrix
+
+    Examples
+    --------
+    >>> commla.scatter(np.arange(3)).shape
+    (3, 1)
+    """
     values = description = None
     with Call("scatter", comm=comm) as call:
         call.place_on(device)
         if call.root(root) == call.context.rank:
             if issparse(array):
                 raise TypeError("a DistMatrix is dense: scatter the sparse array's toarray()")
+            require_unmasked("array", array)
             backend = backend_of(array)
             values = backend.to_host(backend.asarray(array))
             if values.ndim not in (1, 2):
@@ -157,16 +204,42 @@ def from_local(
     device: str | None = None,
     comm: Comm | None = None,
 ) -> DistMatrix:
-    """Wrap each rank's C- or Fortran-ordered array, padded or not, without a copy.
+    """Wrap each rank's array as its part of a matrix, without a copy.
 
-    Arrays on a GPU may come from CuPy, or from any library with DLPack or the CUDA array interface.
-    A rank with several pieces passes a list, in the order of `layout.pieces(rank)`, and one with
-    none may pass None. Only an array that needs converting is copied: one of integers, of another
-    `dtype`, on another `device` than the one named, or with gaps along both dimensions.
+    Parameters
+    ----------
+    local : array, list of arrays, or None
+        In C or Fortran order, padded or not. On a GPU it may come from CuPy, or from any library
+        with DLPack or the CUDA array interface. A rank with several pieces passes a list, in the
+        order of `layout.pieces(rank)`, and one with none may pass None.
+    layout : Layout
+    dtype : dtype, optional
+        By default that of the arrays; integers become float64.
+    device : {"cpu", "cuda"}, optional
+        By default that of the arrays.
+    comm : mpi4py intracommunicator, optional
+        The world by default.
+
+    Returns
+    -------
+    DistMatrix
+        It shares the arrays' memory. But an array that needs another dtype or device, or has
+        reversed strides or gaps along both dimensions, is copied. Writing would not reach that
+        array, so the matrix is then read-only; its `copy()` is not.
+
+    Examples
+    --------
+    >>> from mpi4py.MPI import COMM_WORLD as world
+    >>> mine = np.ones((1, 2))
+    >>> A = commla.from_local(mine, commla.block_cyclic((world.size, 2), 1, (world.size, 1)))
+    >>> A *= 3
+    >>> mine
+    array([[3., 3.]])
     """
     with Call("from_local", comm=comm) as call:
         context, layout = call.context, call.layout(layout)
         call.depends_on(device=device)
+        require_unmasked("local", local)
         given = _local_arrays(local)
         filled = [array for array in given if array.size]
         shapes = [layout.cell_shape(cell) for cell in layout.filled_cells(context.rank)]
@@ -197,8 +270,21 @@ def from_local(
             else backend.allocate(layout.cell_shape(cell), kind)
             for cell in layout.owners.cells(context.rank)
         }
-    A = Shards(context, backend, layout, kind, cells, row_major=sum(leans) > 0)
-    return on_device(A, backend.device if device is None else device)
+        copied = any(cells[cell] is not array for cell, array in arrays.items())
+    copied_on = context.from_all(copied or (bool(arrays) and device not in (None, backend.device)))
+    shards = Shards(context, backend, layout, kind, cells, row_major=sum(leans) > 0)
+    A = on_device(shards, backend.device if device is None else device)
+    return _read_only(A.shards, copied_on.index(True)) if any(copied_on) else A
+
+
+def _read_only(A: Shards, rank: int) -> DistMatrix:
+    """On all ranks alike. The flags are those of views, so the caller's arrays keep their own."""
+    cells = {cell: A.backend.read_only(array[...]) for cell, array in A.cells.items()}
+    reason = (
+        f"from_local had to copy the array of rank {rank} for its dtype, strides or device, so "
+        "writing would not reach it. Convert the array first, or write to the matrix's copy()"
+    )
+    return DistMatrix(Provenance.of_new(A.holding(A.layout, cells), reason))
 
 
 def on_device(A: Shards, device: str) -> DistMatrix:

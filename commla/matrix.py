@@ -19,6 +19,7 @@ from commla.comm.tasks import finish
 from commla.comm.transfer import Move, transfer
 from commla.layout.axis import Indices
 from commla.layout.layout import Layout
+from commla.provenance import Provenance
 
 
 class Block(NamedTuple):
@@ -54,11 +55,13 @@ class DistMatrix:
     Properties, views and `repr` are local. Everything else is collective: all ranks must call it.
     """
 
-    __slots__ = ("shards",)
+    __slots__ = ("provenance", "shards")
     ndim = 2
 
-    def __init__(self, shards: Shards) -> None:
-        self.shards = shards
+    def __init__(self, source: Shards | Provenance) -> None:
+        """Shards make a new matrix, which all ranks must do together, after their `Call` block."""
+        self.provenance = Provenance.of_new(source) if isinstance(source, Shards) else source
+        self.shards = self.provenance.shards
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -120,15 +123,17 @@ class DistMatrix:
 
     @property
     def T(self) -> DistMatrix:
-        return DistMatrix(self.shards.T)
+        """The transpose, as a view."""
+        return DistMatrix(self.provenance.transpose(conjugate=False))
 
     @property
     def H(self) -> DistMatrix:
-        return DistMatrix(self.shards.H)
+        """The conjugate transpose, as a view."""
+        return DistMatrix(self.provenance.transpose(conjugate=True))
 
     def conj(self) -> DistMatrix:
-        """The complex conjugate, as a view."""
-        return DistMatrix(self.shards.conjugate())
+        """The complex conjugate. As in NumPy, that is a copy, or a real matrix itself."""
+        return self.H.T.copy() if self.dtype.kind == "c" else self
 
     def __getitem__(self, key: slice | tuple[slice, slice]) -> DistMatrix:
         """A submatrix, as a view."""
@@ -138,7 +143,7 @@ class DistMatrix:
             isinstance(s, slice) and s.step in (None, 1) for s in slices
         ):
             raise IndexError(f"a DistMatrix takes slices of step 1, like A[2:5, :], got {key!r}")
-        return DistMatrix(self.shards[slices])
+        return DistMatrix(self.provenance.sliced(*slices))
 
     def __setitem__(self, key: slice | tuple[slice, slice], value: Any) -> None:
         """Assign a matrix in any layout, a scalar, or an array that every rank holds."""

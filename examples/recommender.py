@@ -35,6 +35,11 @@ def distributed(table, device):
     return commla.from_function(tile, table.shape, device=device)
 
 
+def whole(thin):
+    """A matrix with one row or column for each cluster, which every rank can hold."""
+    return thin.gather() if isinstance(thin, commla.DistMatrix) else thin
+
+
 # A rating is positive and a missing one zero. The next three functions take NumPy arrays too.
 
 
@@ -55,9 +60,9 @@ def refined_by_clusters(ratings, means):
     labels = np.arange(ratings.shape[0]) % CLUSTERS
     for _ in range(SWEEPS):
         members = np.eye(CLUSTERS)[labels]
-        centres = (members.T @ departures) / (members.T @ known + CLUSTER_DAMPING)
+        centres = whole((members.T @ departures) / (members.T @ known + CLUSTER_DAMPING))
         # The squared distance over the movies that a user rated, less the user's own term
-        labels = (known @ centres.T**2 - 2 * (departures @ centres.T)).argmin(axis=1)
+        labels = whole(known @ centres.T**2 - 2 * (departures @ centres.T)).argmin(axis=1)
     known -= 1
     for cluster, centre in enumerate(centres):
         departures -= known * (labels == cluster)[:, None] * centre

@@ -110,6 +110,58 @@ def test_from_local_does_not_copy(order, padding, dtype):
     assert_equal(A, a)
 
 
+NEEDING_A_COPY = {
+    "integers": lambda a: a.astype(int),
+    "byte order": lambda a: a.astype(a.dtype.newbyteorder()),
+    "gaps": lambda a: a.repeat(2, 0).repeat(2, 1)[::2, ::2],
+    "reversed": lambda a: a[::-1, ::-1].copy()[::-1, ::-1],
+}
+
+
+@pytest.mark.host
+@pytest.mark.parametrize("why", NEEDING_A_COPY)
+def test_what_from_local_had_to_copy_cannot_be_written(why):
+    a, layout = 4 * np.eye(3 * SIZE), make_layout("rows", (3 * SIZE, 3 * SIZE))
+    local = a[3 * RANK : 3 * RANK + 3].copy()
+    local = NEEDING_A_COPY[why](local) if RANK == SIZE - 1 else local
+    A, B = commla.from_local(local, layout), commla.eye(3 * SIZE)
+    for write in (
+        lambda: commla.matmul(B, B, out=A),
+        lambda: commla.transform(B[1:], A.T[1:]),
+        lambda: commla.cholesky(A, out=A),
+        lambda: commla.fill_diagonal(A, 0),
+        lambda: A.__imul__(2),
+        lambda: A.__setitem__(slice(1), 0),
+    ):
+        with raises_everywhere(ValueError, f"from_local had to copy the array of rank {SIZE - 1}"):
+            write()
+    with raises_everywhere(ValueError, "read-only"):
+        A.local[...] = 0
+    assert_equal(commla.cholesky(A, overwrite_a=True), a / 2)
+    copy = A.copy()
+    copy *= 2
+    assert_equal(copy, 2 * a)
+    assert_equal(A, a)
+    assert local.flags.writeable
+
+
+def test_from_local_into_another_dtype_is_a_copy_too():
+    A = spread(a := dense(SHAPE), "rows")
+    B = commla.from_local(A.local, A.layout, dtype=np.float32)
+    with raises_everywhere(ValueError, "from_local had to copy"):
+        B += 1
+    assert_equal(B, a.astype(np.float32))
+
+
+@pytest.mark.gpu
+def test_from_local_onto_another_device_is_a_copy_too():
+    A = commla.from_local(np.ones((1, 2)), make_layout("rows", (SIZE, 2)), device="cuda")
+    with raises_everywhere(ValueError, "from_local had to copy"):
+        A += 1
+    assert A.device == "cuda"
+    assert_equal(A, np.ones((SIZE, 2)))
+
+
 def test_ranks_that_own_nothing():
     a, owner = dense(SHAPE, np.complex64), RANK == SIZE - 1
     A = commla.from_local(a if owner else None, make_layout("single", SHAPE))

@@ -70,7 +70,7 @@ def test_mirror(monkeypatch, kind, lower, dtype, hermitian):
 @pytest.mark.parametrize(("kind", "op", "dtype"), CASES)
 def test_reductions(kind, op, dtype):
     a, A = viewed((19, 12), kind, op, dtype)
-    a, A = a - 9, (A.conj() - 9).conj()
+    a, A = a - 9, (A.H.T - 9).H.T
     for function in [np.sum, np.mean] + [np.max, np.min] * (a.dtype.kind == "f"):
         for keywords in {}, {"axis": 0}, {"axis": -1, "keepdims": True}:
             result = function(A, **keywords)

@@ -1,11 +1,13 @@
 """The manual's Python blocks run, its links lead somewhere, and its reference matches the code."""
 
+import doctest
 import inspect
 import re
 import shlex
 import sys
 from operator import attrgetter
 
+import numpy as np
 import pytest
 from mpi4py import MPI
 
@@ -43,6 +45,17 @@ def test_a_page_runs(page, folder, monkeypatch, capsys):
     printed = capsys.readouterr().out
     for output in blocks(page, "text"):
         assert output in printed
+
+
+@pytest.mark.mpi
+@pytest.mark.ranks(2)
+@pytest.mark.parametrize(
+    "name", [name for name in commla.__all__ if ">>>" in (getattr(commla, name).__doc__ or "")]
+)
+def test_a_docstrings_examples_print_what_is_shown(name):
+    text, names = inspect.getdoc(getattr(commla, name)), {"commla": commla, "np": np}
+    examples = doctest.DocTestParser().get_doctest(text, names, name, None, None)
+    assert doctest.DocTestRunner().run(examples).failed == 0
 
 
 @pytest.mark.parametrize("page", [name for name in TEXTS if blocks(name, "console")])
@@ -94,7 +107,8 @@ def signature_of(function):
 
 
 def test_the_reference_lists_every_public_name_once():
-    members = [name for name in vars(commla.DistMatrix) if name[0] != "_" and name != "shards"]
+    internal = "_", *commla.DistMatrix.__slots__
+    members = [name for name in vars(commla.DistMatrix) if not name.startswith(internal)]
     public = [
         *commla.__all__,
         *(f"collectives.{name}" for name in commla.collectives.__all__),

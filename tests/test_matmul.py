@@ -7,7 +7,6 @@ import commla
 
 from .support import (
     KINDS,
-    OPS,
     SIZE,
     WORLD,
     assert_close,
@@ -20,6 +19,7 @@ from .support import (
     spread,
     with_dtypes,
 )
+from .views import OPS
 
 pytestmark = pytest.mark.mpi
 SHAPES = [(1, 1, 1), (53, 47, 41), (3, 2, 400), (400, 3, 5), (2, 300, 3), (60, 60, 1), (70, 1, 70)]
@@ -103,13 +103,23 @@ def test_out_may_be_an_operand(kind, dtype):
     assert_close(B, b)
 
 
-@pytest.mark.parametrize("shape", [(17,), (17, 3)], ids=str)
-def test_a_numpy_operand_gives_a_numpy_result(shape, dtype):
-    a, x = dense((23, 17), dtype), dense(shape, dtype, seed=1)
-    y = spread(a, "irregular") @ x
-    assert type(y) is np.ndarray
-    assert_close(y, a @ x)
-    assert_same_everywhere(y.tobytes())
+def test_a_numpy_vector_gives_a_numpy_vector(dtype):
+    a, x = dense((23, 17), dtype), dense(17, dtype, seed=1)
+    A = spread(a, "irregular")
+    for y in A @ x, x @ A.T:
+        assert type(y) is np.ndarray
+        assert_close(y, a @ x)
+        assert_same_everywhere(y.tobytes())
+
+
+@pytest.mark.parametrize("width", [1, 5])
+def test_a_numpy_matrix_gives_a_distributed_one(width, dtype):
+    x, r = dense((4000, 5), dtype), dense((5, width), dtype, seed=1)
+    X = spread(x, "rows")
+    for Y in X @ r, (r.T @ X.T).T, commla.matmul(X, r.tolist()).astype(dtype):
+        assert type(Y) is commla.DistMatrix
+        assert WORLD.allreduce(sum(block.array.size for block in Y.blocks())) == 4000 * width
+        assert_close(Y, x @ r)
 
 
 @pytest.mark.ranks(8)

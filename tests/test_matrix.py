@@ -55,6 +55,34 @@ def test_views_share_memory_and_copies_do_not(kind, dtype):
     assert_equal(A, a)
 
 
+@pytest.mark.parametrize("dtype", ["complex64", "float64"])
+def test_conj_shares_memory_just_when_numpys_does(dtype):
+    g = dense(SHAPE, dtype)
+    G = spread(g)
+    Ga, ga = G.conj().T, g.conj().T
+    Ga *= 2
+    ga *= 2
+    assert_equal(Ga, ga)
+    assert_equal(G, g)
+    assert_equal(G.H.conj(), g.T)
+
+
+def test_a_column_and_a_vector_of_its_length_are_ambiguous():
+    a, b = dense((9, 9)) + 9 * np.eye(9), dense(9)
+    A = spread(a)
+    x = commla.solve(A, commla.scatter(b))
+    column = (y := A @ x).gather()
+    for attempt in (lambda: y - b, lambda: b * y, lambda: y + b.tolist(), lambda: y.__isub__(b)):
+        with raises_everywhere(ValueError, r"b\[:, None\].*b\[None, :\]"):
+            attempt()
+    assert commla.norm(y - b[:, None]) < 1e-13
+    for row in b[None, :], b[:4], b[:1]:
+        assert_equal(y - row, column - row)
+    assert_equal(y.T - b, column.T - b)
+    assert_equal(A - b, a - b)
+    assert_equal(np.subtract(y, b, out=A), column - b)
+
+
 def test_properties_slicing_and_repr_do_not_communicate():
     a = dense(SHAPE, complex)
     A = spread(a)

@@ -9,7 +9,6 @@ import commla
 
 from .support import (
     KINDS,
-    OPS,
     RANK,
     SIZE,
     WORLD,
@@ -24,6 +23,7 @@ from .support import (
     squarest,
     with_dtypes,
 )
+from .views import OPS
 
 pytestmark = pytest.mark.mpi
 SHAPE = (37, 29)

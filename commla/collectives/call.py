@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from commla.backend import Array, backend_of
-from commla.checks import Call
+from commla.checks import Call, require_unmasked
 from commla.comm import vectors
 from commla.comm.mpi import Comm
 from commla.layout.axis import Axis
@@ -20,9 +20,11 @@ MAX_MPI_COUNT = 2**31 - 1
 
 
 class CollectiveCall(Call):
+    is_counted = False  # while one rank makes this call, another may `confirm` an earlier one
+
     def __init__(self, name: str, comm: Comm | None, algorithm: str, op: str = "sum") -> None:
         super().__init__(name, comm=comm)
-        self.name, self.algorithm, self.op = name, algorithm, op
+        self.algorithm, self.op = algorithm, op
         self.x: Array = None
         self.depends_on(algorithm=algorithm, op=op)
 
@@ -31,6 +33,7 @@ class CollectiveCall(Call):
         return self
 
     def as_array(self, x: object) -> Array:
+        require_unmasked("x", x)
         self.backend = backend_of(x)
         array = self.backend.asarray(x)
         if array.dtype.kind not in "biufc":
@@ -56,6 +59,7 @@ class CollectiveCall(Call):
     def array_for(self, shape: tuple[int, ...], out: Any) -> Array:
         if out is None:
             return self.backend.xp.empty(shape, self.dtype)
+        require_unmasked("out", out)
         if not isinstance(out, self.backend.xp.ndarray) or (out.shape, out.dtype) != (
             shape,
             self.dtype,

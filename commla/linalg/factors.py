@@ -31,7 +31,9 @@ class CholeskyFactor(NamedTuple):
 
     def slogdet(self) -> SlogdetResult:
         """The sign and the logarithm of the factored matrix's determinant."""
-        return _slogdet(_diagonal(self.c).repeat(2))
+        with Call("CholeskyFactor.slogdet", self.c) as call:
+            C = call.square("c", self.c)
+        return _slogdet(diagonal(C).repeat(2))
 
 
 class _LUPair(NamedTuple):
@@ -47,8 +49,11 @@ class LUFactor(_LUPair):
 
     def slogdet(self) -> SlogdetResult:
         """The sign and the logarithm of the factored matrix's determinant."""
-        values = _diagonal(self.lu)
-        return _slogdet(np.where(self.piv == np.arange(len(values)), values, -values))
+        with Call("LUFactor.slogdet", self.lu) as call:
+            LU = call.square("lu", self.lu)
+            swaps = call.pivots(self.piv, LU.shape[0])
+        values = diagonal(LU)
+        return _slogdet(np.where(swaps == np.arange(len(values)), values, -values))
 
 
 def cholesky(
@@ -60,13 +65,40 @@ def cholesky(
     out: DistMatrix | None = None,
     grid: tuple[int, int, int] | None = None,
 ) -> DistMatrix:
-    """The factor U of `a = U^H U`, or L of `a = L L^H` if `lower`, from that triangle of `a`.
+    """Compute the Cholesky factor U of `a = U^H U`, or L of `a = L L^H`.
 
-    The factor goes into `out`, which may be `a`, or else stays in the layout it was made in.
-    `grid=(rows, cols, layers)` overrules the planner. Raises LinAlgError if `a` is not positive
-    definite.
+    Parameters
+    ----------
+    a : (n, n) DistMatrix
+        Hermitian and positive definite.
+    lower : bool, optional
+        Whether to read the lower triangle and return L, in place of the upper one and U.
+    overwrite_a : bool, optional
+        Whether the memory of `a` may be reused.
+    check_finite : bool, optional
+        Whether to refuse infinities and NaNs.
+    out : (n, n) DistMatrix, optional
+        It may be `a`. Without it, the factor stays in the layout that it was made in.
+    grid : (int, int, int), optional
+        Overrules the planner: the rows, columns and layers of ranks.
+
+    Returns
+    -------
+    (n, n) DistMatrix
+        The factor, with zeros in its other triangle.
+
+    Raises
+    ------
+    LinAlgError
+        If `a` is not positive definite.
+
+    Examples
+    --------
+    >>> a = commla.scatter([[4, 2], [2, 10]])
+    >>> commla.cholesky(a, lower=True).gather().tolist()
+    [[2.0, 0.0], [1.0, 3.0]]
     """
-    factor = cho_factor(a, lower, overwrite_a, check_finite, out=out, grid=grid).c
+    factor = _cho_factor("cholesky", a, lower, overwrite_a, check_finite, out, grid).c
     zero_above(factor.shards if lower else factor.shards.T)
     return factor
 
@@ -80,8 +112,32 @@ def cho_factor(
     out: DistMatrix | None = None,
     grid: tuple[int, int, int] | None = None,
 ) -> CholeskyFactor:
-    """As `cholesky`, for `cho_solve`: the other triangle is not cleared."""
-    with Call("cho_factor", a, out) as call:
+    """Compute the Cholesky factor for `cho_solve`. The parameters are those of `cholesky`.
+
+    Returns
+    -------
+    CholeskyFactor
+        The pair `(c, lower)`. The other triangle of `c` is not cleared.
+
+    Examples
+    --------
+    >>> factor = commla.cho_factor(commla.scatter([[4, 2], [2, 10]]))
+    >>> round(np.exp(factor.slogdet().logabsdet))
+    36
+    """
+    return _cho_factor("cho_factor", a, lower, overwrite_a, check_finite, out, grid)
+
+
+def _cho_factor(
+    name: str,
+    a: DistMatrix,
+    lower: bool,
+    overwrite_a: bool,
+    check_finite: bool,
+    out: DistMatrix | None,
+    grid: tuple[int, int, int] | None,
+) -> CholeskyFactor:
+    with Call(name, a, out) as call:
         call.flags(lower=lower)
         A, target, sides = _checked(call, call.square("a", a), overwrite_a, check_finite, out, grid)
     factor = cholesky_factor(A, lower, target, overwrite_a, sides, call.reserved_bytes)
@@ -114,10 +170,41 @@ def lu_factor(
     out: DistMatrix | None = None,
     grid: tuple[int, int, int] | None = None,
 ) -> LUFactor:
-    """`P a = L U`, of any shape, for `lu_solve`. Warns if `a` is exactly singular.
+    """Compute `P a = L U` for `lu_solve`, with tournament pivoting.
 
-    The factors go into `out`, which may be `a`, or else stay in the layout they were made in.
-    `grid=(rows, cols, layers)` overrules the planner.
+    Parameters
+    ----------
+    a : (m, n) DistMatrix
+    overwrite_a : bool, optional
+        Whether the memory of `a` may be reused.
+    check_finite : bool, optional
+        Whether to refuse infinities and NaNs.
+    out : (m, n) DistMatrix, optional
+        It may be `a`. Without it, the factors stay in the layout that they were made in.
+    grid : (int, int, int), optional
+        Overrules the planner: the rows, columns and layers of ranks.
+
+    Returns
+    -------
+    LUFactor
+        The pair `(lu, piv)`. `lu` holds U, and L without its unit diagonal. `piv` is a NumPy
+        vector on every rank: row `i` was swapped with row `piv[i]`.
+
+    Warns
+    -----
+    LinAlgWarning
+        If `a` is exactly singular.
+
+    References
+    ----------
+    L. Grigori, J. W. Demmel and H. Xiang, "CALU: a communication optimal LU factorization
+    algorithm", SIAM J. Matrix Anal. Appl. 32(4), 2011.
+
+    Examples
+    --------
+    >>> lu, piv = commla.lu_factor(commla.scatter([[1, 3], [2, 4]]))
+    >>> lu.gather().tolist(), piv.tolist()
+    ([[2.0, 4.0], [0.5, 1.0]], [1, 1])
     """
     factor = _quiet_lu_factor(a, overwrite_a, check_finite, out, grid)
     if factor.info:
@@ -163,12 +250,6 @@ def _checked(
     if overwrite and target is None:
         A = call.overwritable(A)
     return call.apart(A, target, may_coincide=True), target, call.grid(grid)
-
-
-def _diagonal(matrix: DistMatrix) -> NDArray[Any]:
-    with Call("slogdet", matrix) as call:
-        M = call.square("the factor", matrix)
-    return diagonal(M)
 
 
 def _slogdet(factors: NDArray[Any]) -> SlogdetResult:

@@ -10,7 +10,7 @@ from commla import summaries
 from commla.algorithms.reductions import sum_of_products
 from commla.algorithms.trapezoid import zero_above
 from commla.algorithms.triangle import mirror_lower
-from commla.checks import Call, require_castable
+from commla.checks import Call, require_castable, require_unmasked
 from commla.matrix import DistMatrix
 
 
@@ -76,6 +76,7 @@ def _update_diagonal(name: str, a: DistMatrix, val: ArrayLike, offset: int, add:
     with Call(name, a) as call:
         A = call.matrix("a", a)
         A = summaries.from_diagonal(call, call.output(a, A.shape, A.dtype, "a"), offset)
+        require_unmasked("val", val)
         values, n = call.shared_array("val", np.ravel(val)), min(A.shape)
         require_castable(values.dtype, A.dtype)
         if len(values) != n and (len(values) == 0 or (add and len(values) > 1)):

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numpy as np
 from numpy.typing import ArrayLike
 from scipy.linalg import LinAlgError
 
@@ -11,7 +10,6 @@ from commla.algorithms.inverse import first_zero_pivot
 from commla.algorithms.swaps import order_after
 from commla.algorithms.triangular import Triangle
 from commla.checks import Call
-from commla.layout.axis import Indices
 from commla.linalg.right_hand_side import RightHandSide, System
 from commla.matrix import DistMatrix
 
@@ -27,7 +25,41 @@ def solve_triangular(
     *,
     out: DistMatrix | None = None,
 ) -> Any:
-    """Solve `a x = b` with one triangle of `a`; `trans` 1 or "T" for a^T, 2 or "C" for a^H."""
+    """Solve `a x = b` with one triangle of `a`.
+
+    Parameters
+    ----------
+    a : (n, n) DistMatrix
+    b : (n, k) DistMatrix, or (n,) or (n, k) array_like
+        An array must be the same on every rank.
+    trans : {0, 1, 2, "N", "T", "C"}, optional
+        Solve with `a`, `a^T` or `a^H`.
+    lower : bool, optional
+        Whether to read the lower triangle, in place of the upper one.
+    unit_diagonal : bool, optional
+        Whether to take the diagonal for ones.
+    overwrite_b : bool, optional
+        Whether the memory of `b` may be reused.
+    check_finite : bool, optional
+        Whether to refuse infinities and NaNs.
+    out : (n, k) DistMatrix, optional
+        Takes the solution. It may be `b`.
+
+    Returns
+    -------
+    x : DistMatrix or ndarray
+        `out`, if it was given. Otherwise of the kind, shape and layout of `b`.
+
+    Raises
+    ------
+    LinAlgError
+        If the diagonal has a zero.
+
+    Examples
+    --------
+    >>> commla.solve_triangular(commla.scatter([[2, 1], [0, 4]]), [4, 8])
+    array([1., 2.])
+    """
     with Call("solve_triangular", a) as call:
         A = call.square("a", a)
         system = System(call, A, b, out, overwrite_b, check_finite)
@@ -54,7 +86,32 @@ def cho_solve(
     *,
     out: DistMatrix | None = None,
 ) -> Any:
-    """Solve `a x = b`, given `cho_factor(a)`."""
+    """Solve `a x = b`, given the Cholesky factor of `a`.
+
+    Parameters
+    ----------
+    c_and_lower : (DistMatrix, bool)
+        What `cho_factor(a)` returned.
+    b : (n, k) DistMatrix, or (n,) or (n, k) array_like
+        An array must be the same on every rank.
+    overwrite_b : bool, optional
+        Whether the memory of `b` may be reused.
+    check_finite : bool, optional
+        Whether to refuse infinities and NaNs.
+    out : (n, k) DistMatrix, optional
+        Takes the solution. It may be `b`.
+
+    Returns
+    -------
+    x : DistMatrix or ndarray
+        `out`, if it was given. Otherwise of the kind, shape and layout of `b`.
+
+    Examples
+    --------
+    >>> factor = commla.cho_factor(commla.scatter([[4, 2], [2, 10]]))
+    >>> commla.cho_solve(factor, [8, 22])
+    array([1., 2.])
+    """
     with Call("cho_solve", *_items(c_and_lower)) as call:
         c, lower = _pair(c_and_lower, "cho_factor")
         C = call.square("c", c)
@@ -76,12 +133,40 @@ def lu_solve(
     *,
     out: DistMatrix | None = None,
 ) -> Any:
-    """Solve `a x = b`, given `lu_factor(a)`; `trans` 1 for a^T, 2 for a^H."""
+    """Solve `a x = b`, given the LU factors of `a`.
+
+    Parameters
+    ----------
+    lu_and_piv : (DistMatrix, array_like)
+        What `lu_factor(a)` returned.
+    b : (n, k) DistMatrix, or (n,) or (n, k) array_like
+        An array must be the same on every rank.
+    trans : {0, 1, 2, "N", "T", "C"}, optional
+        Solve with `a`, `a^T` or `a^H`.
+    overwrite_b : bool, optional
+        Whether the memory of `b` may be reused.
+    check_finite : bool, optional
+        Whether to refuse infinities and NaNs.
+    out : (n, k) DistMatrix, optional
+        Takes the solution. It may be `b`.
+
+    Returns
+    -------
+    x : DistMatrix or ndarray
+        `out`, if it was given. Otherwise of the kind, shape and layout of `b`.
+
+    Examples
+    --------
+    >>> factor = commla.lu_factor(commla.scatter([[1, 3], [2, 4]]))
+    >>> commla.lu_solve(factor, [7, 10])
+    array([1., 2.])
+    """
     with Call("lu_solve", *_items(lu_and_piv)) as call:
         lu, piv = _pair(lu_and_piv, "lu_factor")
         LU = call.square("lu", lu)
         system = System(call, LU, b, out, overwrite_b, check_finite)
-        factored = Factored.lu(call.apart(LU, system.X), _row_order(call, piv, LU.shape[0]))
+        swaps = call.pivots(piv, LU.shape[0])
+        factored = Factored.lu(call.apart(LU, system.X), order_after(swaps, len(swaps)))
         factored = _transposed(call, factored, trans)
         call.works_in_steps(LU, system.X)
     return system.solved_with(factored)
@@ -103,14 +188,3 @@ def _transposed(call: Call, A: Factored, trans: int | str) -> Factored:
             call.depends_on(trans=code)
             return A if letter == "N" else A.T if letter == "T" else A.H
     raise ValueError(f"trans must be 0, 1, 2, 'N', 'T' or 'C', got {trans!r}")
-
-
-def _row_order(call: Call, piv: ArrayLike, n: int) -> Indices:
-    swaps = np.asarray(piv)
-    valid = swaps.shape == (n,) and (
-        n == 0 or (swaps.dtype.kind in "iu" and 0 <= swaps.min() <= swaps.max() < n)
-    )
-    if not valid:
-        raise ValueError(f"piv must be {n} row numbers from 0 to {n - 1}")
-    call.shared_array("piv", swaps)
-    return order_after(swaps.astype(np.int64), n)

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
-from commla.checks import Call
+from commla.checks import Call, require_unmasked
 from commla.comm.mpi import MPI, Comm
 from commla.layout.constructors import block_cyclic, integers
 
@@ -45,6 +45,7 @@ def blacs_gridinit(order: str, nprow: int, npcol: int, comm: Comm | None = None)
 def blacs_gridmap(usermap: ArrayLike, comm: Comm | None = None) -> int:
     """The grid with rank `usermap[i][j]` of `comm` in row i and column j; -1 on the other ranks."""
     with Call("blacs_gridmap", comm=comm) as call:
+        require_unmasked("usermap", usermap)
         rows, cols = integers("the shape of usermap", np.shape(usermap), 2, least=1)
         layout = call.layout(block_cyclic((rows, cols), 1, (rows, cols), ranks=usermap))
     place = layout.only_cell(call.context.rank)

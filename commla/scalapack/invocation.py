@@ -38,6 +38,8 @@ class Invocation:
                 self._within_one_grid(call, devices)
         if arguments.spans_grids:
             self._across_grids(call, devices)
+        if "ipiv" in self.values and not routine.parameters["ipiv"].written:
+            self.values["ipiv"].collect()
         self.values |= {"hermitian": routine.stem.startswith("he"), "reserved": call.reserved_bytes}
 
     def run(self) -> Any:
@@ -52,6 +54,7 @@ class Invocation:
     def _within_one_grid(self, call: Call, devices: set[str]) -> None:
         ranks = range(self.arguments.grid.comm.size)
         layouts = {x: dealt_layout(*part.place.dealings, ranks) for x, part in self.parts.items()}
+        call.depends_on(**{f"(i{x}, j{x})": part.place.corner for x, part in self.parts.items()})
         A = self._make_views(call, layouts, devices)["a"]
         if self.routine.stem == "lacpy" and all(A.shape) and layouts["a"] != layouts["b"]:
             raise self.arguments.illegal("descb", "must deal B to the ranks that hold A")
@@ -78,6 +81,8 @@ class Invocation:
         dealings = {reports[rank][x].dealings for rank in ranks.values()}
         if len(dealings) != 1:
             raise self.arguments.illegal(f"desc{x}", "the ranks of its grid must agree on it")
+        if len({reports[rank][x].corner for rank in ranks.values()}) != 1:
+            raise ValueError(f"ranks disagree about (i{x}, j{x})")
         rows, cols = dealings.pop()
         if len(ranks) != rows.processes * cols.processes:
             raise self.arguments.illegal("ictxt", f"must hold every rank of desc{x}'s grid")

@@ -6,6 +6,7 @@ import numpy as np
 
 from commla.algorithms.swaps import order_after
 from commla.backend import backend_of
+from commla.checks import require_unmasked
 from commla.comm.shards import Shards
 from commla.layout.axis import Indices
 from commla.scalapack.submatrix import Submatrix
@@ -14,7 +15,10 @@ from commla.scalapack.submatrix import Submatrix
 class Pivots:
     """The stretch of a caller's `ipiv` that belongs to a submatrix's first min(m, n) rows."""
 
+    all_swaps: Indices  # of those rows, once they have been stored or collected
+
     def __init__(self, ipiv: Any, place: Submatrix, A: Shards) -> None:
+        require_unmasked("ipiv", ipiv)
         rows = A.layout.rows.indices(place.cell[0])
         self.rows = rows[rows < min(A.shape)]
         self.first_row = place.top + 1
@@ -38,9 +42,21 @@ class Pivots:
 
     def store(self, swaps: Indices) -> None:
         self.entries[...] = self.backend.from_host(swaps[self.rows] + self.first_row)
+        self.all_swaps = swaps
+
+    def collect(self) -> None:
+        """Collective. Each column of the grid has a copy of `ipiv`, and they must be equal."""
+        extremes = np.full((2, self.count), -self.count, np.int64)
+        extremes[:, self.rows] = self.swaps, -self.swaps
+        highest, negated_lowest = self.context.combine(extremes, "max")
+        if len(differing := np.flatnonzero(highest != -negated_lowest)):
+            i, first = differing[0], self.first_row
+            raise ValueError(
+                f"ranks disagree about ipiv: for row {first + i}, one has "
+                f"{first - negated_lowest[i]} and another {first + highest[i]}"
+            )
+        self.all_swaps = highest
 
     def order(self) -> Indices:
-        """The row of A that is each row of P A. Collective."""
-        swaps = np.zeros(self.count, np.int64)
-        swaps[self.rows] = self.swaps
-        return order_after(self.context.combine(swaps, "max"), self.count)
+        """The row of A that is each row of P A."""
+        return order_after(self.all_swaps, self.count)

@@ -8,6 +8,7 @@ import numpy as np
 
 from commla.backend import Array, backend_of
 from commla.backend.blas import is_column_major
+from commla.checks import require_unmasked
 from commla.scalapack.descriptors import Dealing, Descriptor
 
 
@@ -24,6 +25,11 @@ class Submatrix(NamedTuple):
     def dealings(self) -> tuple[Dealing, Dealing]:
         rows, cols, _ = self.descriptor
         return rows.part(self.top, self.shape[0]), cols.part(self.left, self.shape[1])
+
+    @property
+    def corner(self) -> tuple[int, int] | None:
+        """`(ia, ja)`, which mean nothing if the submatrix is empty."""
+        return (self.top + 1, self.left + 1) if all(self.shape) else None
 
     @property
     def local_slices(self) -> tuple[slice, slice]:
@@ -44,6 +50,7 @@ class Submatrix(NamedTuple):
         rows, cols = self.local_slices
         if rows.start == rows.stop or cols.start == cols.stop:
             return None
+        require_unmasked(name, array)
         xp, lld = backend_of(array).xp, self.descriptor.lld
         if not isinstance(array, xp.ndarray) or array.dtype != dtype:
             given = getattr(array, "dtype", type(array).__name__)

@@ -46,7 +46,7 @@ def gram(case):
         k = min(2 * n, 1024) + case.pick(range(40))
     a, conjugate, alpha = case.dense(n, k), case.chance(), case.pick([1, 1, -0.5])
     (A,), out, _ = operands_and_output(case, [a], (n, n))
-    result = yield case.call(commla.matmul, A, adjoint(A, conjugate), out=out, alpha=alpha)
+    result = yield case.call(commla.matmul, A, A.H if conjugate else A.T, out=out, alpha=alpha)
     assert_dtype(result, out, a)
     assert_update(result, alpha, a, adjoint(a, conjugate))
 
