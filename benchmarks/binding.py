@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 from mpi4py import MPI
+from scipy.linalg import cython_blas
 
 from benchmarks.cases import DTYPES
 from benchmarks.operands import Part
@@ -28,8 +29,17 @@ class Scalapack:
         self.path = path
         self._library = ctypes.CDLL(path, mode)
         self._contexts: dict[tuple[int, int], int] = {}
-        if _mpi_address(self._library) != _mpi_address(ctypes.CDLL(MPI.__file__)):
+        if not self._shares("MPI_Init", MPI.__file__):
             raise OSError(f"{path} is linked to a different MPI library from mpi4py's")
+
+    @property
+    def shares_blas(self) -> bool:
+        """With commla, which calls SciPy's."""
+        return self._shares("dgemm_", cython_blas.__file__)
+
+    def _shares(self, symbol: str, other_path: str) -> bool:
+        ours = _address(self._library, symbol)
+        return ours is not None and ours == _address(ctypes.CDLL(other_path), symbol)
 
     def context(self, grid: tuple[int, int]) -> int:
         if grid not in self._contexts:
@@ -58,7 +68,7 @@ class Scalapack:
                 argument = np.array([argument], dtype)
             case Part(corner=(top, left), layout=(grid, block), storage=storage):
                 fields = [1, self.context(grid), *argument.whole_shape, block, block, 0, 0]
-                descriptor = np.array([*fields, max(1, len(storage))], dtype=np.intc)
+                descriptor = np.array([*fields, argument.lld], dtype=np.intc)
                 items = storage, top + 1, left + 1, descriptor
                 return [p for item in items for p in self._pointers(item, dtype)]
         return [argument.ctypes.data_as(ctypes.c_void_p)]
@@ -98,5 +108,6 @@ def _candidates() -> Iterator[str]:
         yield from filter(None, map(find_library, (f"scalapack-{flavor}", "scalapack")))
 
 
-def _mpi_address(library: ctypes.CDLL) -> int | None:
-    return ctypes.cast(library.MPI_Init, ctypes.c_void_p).value
+def _address(library: ctypes.CDLL, symbol: str) -> int | None:
+    """SciPy's wheels rename the symbols of their BLAS, so there `dgemm_` has none."""
+    return ctypes.cast(getattr(library, symbol, None), ctypes.c_void_p).value

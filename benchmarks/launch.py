@@ -1,5 +1,6 @@
 """Starts a child with a given number of BLAS threads, and reads what it sends."""
 
+import json
 import os
 import shlex
 import shutil
@@ -8,13 +9,13 @@ import sys
 from collections import deque
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import asdict
 from pathlib import Path
 from queue import Empty, SimpleQueue
 from threading import Thread
 from typing import Any
 
-from benchmarks.records import MARKER, receive
-
+MARKER = "benchmark-reply "  # launchers and libraries also write to standard output
 ROOT = Path(__file__).resolve().parent.parent
 KERNEL_OVERRIDES = ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE")
 THREAD_COUNTS = (
@@ -30,6 +31,27 @@ CHATTER_LINES = 10  # of other output, which is shown only after a failure
 
 class LaunchError(Exception):
     """A child could not start, failed or ran out of time."""
+
+
+def send(**reply: Any) -> None:
+    """From a child to the process that started it."""
+    print(MARKER + json.dumps(reply, default=asdict), flush=True)
+
+
+def receive(output: str) -> dict[str, Any]:
+    _, marker, rest = output.partition(MARKER)
+    if not marker:
+        raise ValueError(f"no results in its output: {output!r}")
+    return json.JSONDecoder().raw_decode(rest)[0]
+
+
+def module(name: str, *arguments: object) -> list[str]:
+    """Under `-m mpi4py` an exception on one rank aborts the others, which would else wait."""
+    return [sys.executable, "-m", "mpi4py", "-m", f"benchmarks.{name}", *map(str, arguments)]
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 def default_mpiexec() -> list[str]:

@@ -1,17 +1,16 @@
 """The input matrices, made without commla so that they can judge its results."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 from mpi4py import MPI
 
-from benchmarks.cases import Case, Cyclic
-from benchmarks.operations import OPERATIONS
-from benchmarks.operations.description import Operand
+from benchmarks.cases import Case, Cyclic, Operand
 from benchmarks.probes import Array, Matrix
 
 STRIP_ENTRIES = 1 << 15
 DIAGONAL = 2
+COLLIDING, PADDING = 128, 8  # a leading dimension that is a multiple of the first gets the second
 GRADING, GRADING_FLOOR = 0.7, 1e-4
 
 
@@ -25,6 +24,7 @@ class Part:
     rows: Array  # of `local`, counted within the view
     cols: Array
     storage: Array  # the local array of the whole matrix
+    lld: int  # its leading dimension, for a descriptor
 
     @property
     def whole_shape(self) -> tuple[int, int]:
@@ -35,9 +35,6 @@ class Part:
         height, width = self.storage.shape
         return self.storage[height - len(self.rows) :, width - len(self.cols) :]
 
-    def copy(self) -> "Part":
-        return replace(self, storage=self.storage.copy(order="K"))
-
     def as_matrix(self, comm: MPI.Comm) -> Matrix:
         return Matrix(self.shape, self.storage.dtype, [(self.rows, self.cols, self.local)], comm)
 
@@ -47,8 +44,7 @@ class Operands:
 
     def __init__(self, case: Case, comm: MPI.Comm) -> None:
         self.case, self.comm = case, comm
-        self.operation = OPERATIONS[case.operation]
-        self.problem = self.operation.problem(case)
+        self.operation, self.problem = case.operation, case.problem
         self.inputs, self.parts = [], []
         operands = self.operation.operands(self.problem)
         for number, operand in enumerate(operands, 1):
@@ -59,9 +55,12 @@ class Operands:
             part = self._allocate(operand.shape, corner, layout)
             _fill(part, operand, seed=number)
             self.inputs.append(part)
-            self.parts.append(part.copy() if operand.written else part)
+            if operand.written:
+                part = self._allocate(operand.shape, corner, layout)
+            self.parts.append(part)
 
     def restore(self) -> None:
+        """Comes before each call, the first one too."""
         for part, original in zip(self.parts, self.inputs, strict=True):
             if part is not original:
                 np.copyto(part.storage, original.storage)
@@ -72,8 +71,10 @@ class Operands:
             np.flatnonzero(np.arange(start + extent) // layout.block % count == mine) - start
             for extent, start, count, mine in zip(shape, corner, layout.grid, place, strict=True)
         )
-        storage = np.zeros((len(rows), len(cols)), self.problem.dtype, order=self.case.order)
-        return Part(shape, corner, layout, rows[rows >= 0], cols[cols >= 0], storage)
+        # A rank can hold a power of two of the rows although the matrix has none.
+        lld = len(rows) if len(rows) % COLLIDING else len(rows) + PADDING
+        storage = np.zeros((lld, len(cols)), self.problem.dtype, order=self.case.order)[: len(rows)]
+        return Part(shape, corner, layout, rows[rows >= 0], cols[cols >= 0], storage, lld)
 
 
 def _fill(part: Part, operand: Operand, seed: int) -> None:

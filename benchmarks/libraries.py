@@ -1,18 +1,72 @@
-"""ScaLAPACK's routines, from ScaLAPACK itself, from the drop-in or from `commla.scalapack`."""
+"""Turns an operation and its operands into a call of one library, and checks what that gives."""
 
 from ast import literal_eval
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from inspect import signature
+from typing import Any, NamedTuple
 
 import numpy as np
 from mpi4py import MPI
 
+import commla
 from benchmarks.binding import Scalapack
-from benchmarks.libraries.base import Call
 from benchmarks.operands import Operands, Part
-from benchmarks.probes import Array
+from benchmarks.probes import Array, Matrix
 from commla import scalapack
+
+
+class Call(NamedTuple):
+    operands: Operands
+    run: Callable[[], Any]  # what is timed
+    result: Callable[[Any], Any]  # turns what `run` returned into what the check takes
+
+    def residual(self, returned: Any) -> float:
+        operands = self.operands
+        inputs = [part.as_matrix(operands.comm) for part in operands.inputs]
+        return operands.operation.residual(operands.problem, self.result(returned), *inputs)
+
+
+Library = Callable[[Operands], Call]
+
+
+def native(operands: Operands) -> Call:
+    """commla's own API, in place in the caller's arrays."""
+    if operands.operation.mpi:
+        arguments = [part.local[:, 0] for part in operands.parts]
+    else:
+        arguments = [_wrapped(part, operands.comm) for part in operands.parts]
+    run = partial(operands.operation.native, operands.problem, *arguments)
+    return Call(operands, run, partial(_for_check, comm=operands.comm))
+
+
+def mpi(operands: Operands) -> Call:
+    vectors = [part.local[:, 0] for part in operands.parts]
+    return Call(operands, partial(operands.operation.mpi, operands.comm, *vectors), np.asarray)
+
+
+def serial(operands: Operands) -> Call:
+    """SciPy and NumPy, on operands that one process holds whole."""
+    arrays = [part.local for part in operands.parts]
+    run = partial(operands.operation.scipy, operands.problem, *arrays)
+    return Call(operands, run, partial(_for_check, comm=operands.comm))
+
+
+def _wrapped(part: Part, comm: MPI.Comm) -> commla.DistMatrix:
+    layout = commla.block_cyclic(part.whole_shape, part.layout.block, part.layout.grid)
+    whole, (top, left) = commla.from_local(part.storage, layout, comm=comm), part.corner
+    return whole[top:, left:] if top or left else whole
+
+
+def _for_check(result: Any, comm: MPI.Comm) -> Any:
+    if isinstance(result, tuple):
+        return tuple(_for_check(item, comm) for item in result)
+    if isinstance(result, commla.DistMatrix):
+        return Matrix(result.shape, result.dtype, result.blocks(), comm)
+    if np.ndim(result) == 2:
+        block = (*map(np.arange, result.shape), result)
+        return Matrix(result.shape, result.dtype, [block], MPI.COMM_SELF)
+    return result
 
 
 class FromPython:
@@ -29,30 +83,29 @@ class FromPython:
     def bind(self, name: str, *arguments: Any) -> Callable[[], Any]:
         function = getattr(scalapack, name)
         values = [value for argument in arguments for value in self._values(argument)]
-        return partial(function, *values[: len(function.__signature__.parameters)])  # less info
-
-    def close(self) -> None:
-        while self._contexts:
-            scalapack.blacs_gridexit(self._contexts.popitem()[1])
+        return partial(function, *values[: len(signature(function).parameters)])  # less info
 
     def _values(self, argument: Any) -> list[Any]:
         if not isinstance(argument, Part):
             return [argument]
-        (grid, block), lld = argument.layout, max(1, len(argument.storage))
+        (grid, block), lld = argument.layout, argument.lld
         desc = scalapack.descinit(
             *argument.whole_shape, block, block, 0, 0, self.context(grid), lld
         )
         return [argument.storage, *(start + 1 for start in argument.corner), desc]
 
 
-def prepare(library: Scalapack | FromPython, operands: Operands, *, vectors: bool = False) -> Call:
-    """With `vectors`, one column goes to the level 2 routine, which commla does not offer."""
+def routines(library: Scalapack | FromPython, operands: Operands, *, vectors: bool = False) -> Call:
+    """ScaLAPACK's routines, from ScaLAPACK itself, from the drop-in or from `commla.scalapack`.
+
+    With `vectors`, one column goes to the level 2 routine, which commla does not offer.
+    """
     operation, problem = operands.operation, operands.problem
     for_vector = vectors and problem.left and problem.k == 1 and operation.scalapack_for_vector
-    routines, results = (for_vector or operation.scalapack).split("->")
+    spelling, results = (for_vector or operation.scalapack).split("->")
     values = _arguments(library, operands)
     calls = []
-    for names, *words in map(str.split, routines.split(";")):
+    for names, *words in map(str.split, spelling.split(";")):
         stem = names.split("|")[-1 if problem.dtype.kind == "c" else 0]
         arguments = [values[word] if word in values else literal_eval(word) for word in words]
         calls.append(library.bind(f"p{operands.case.prefix}{stem}", *arguments))
@@ -66,7 +119,8 @@ def prepare(library: Scalapack | FromPython, operands: Operands, *, vectors: boo
                 return values[matrix].as_matrix(operands.comm), pivots
         return values[results.strip()].as_matrix(operands.comm)
 
-    return Call(calls[0] if len(calls) == 1 else lambda: [call() for call in calls], result)
+    run = calls[0] if len(calls) == 1 else lambda: [call() for call in calls]
+    return Call(operands, run, result)
 
 
 def _arguments(library: Scalapack | FromPython, operands: Operands) -> dict[str, Any]:

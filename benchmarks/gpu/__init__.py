@@ -1,1 +1,0 @@
-"""The GPU targets: commla beside CuPy, cuSOLVER and SciPy."""

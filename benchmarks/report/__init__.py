@@ -1,1 +1,0 @@
-"""The results as text, JSON, plots and one HTML page."""

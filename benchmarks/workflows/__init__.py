@@ -1,1 +1,0 @@
-"""Whole examples beside SciPy, their memory as ranks are added, and QR beside ScaLAPACK."""
