@@ -65,8 +65,7 @@ def test_layers_are_used_at_scale_and_dropped_when_memory_is_short(kind):
 
 
 def test_a_long_inner_dimension_is_the_one_that_is_split():
-    pm, pn, pk = product_plan(544, 544, 1 << 20, 64).grid.shape
-    assert pk >= 8 * pm * pn or pk == 8  # or the operand stays in its 8 x 8 layout
+    assert product_plan(544, 544, 1 << 20, 64).grid.shape == (1, 1, 64)
 
 
 def test_a_huge_product_is_planned_without_overflow():

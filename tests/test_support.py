@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
+import scipy.linalg
 
-from .support import assert_close, assert_equal, assert_solves
+from .support import assert_close, assert_equal, assert_lu_of, assert_solves, dense
 
 ONES = np.ones((2, 2))
 NANS = np.full((2, 2), np.nan)
@@ -23,3 +24,14 @@ def test_comparisons_fail(check, actual, expected):
 def test_the_residual_check_fails(x):
     with pytest.raises(AssertionError):
         assert_solves(np.eye(2), x, ONES)
+
+
+def test_the_check_of_lu_fails():
+    a = dense((9, 9))
+    lu, piv = scipy.linalg.lu_factor(a)
+    assert_lu_of(a, (lu, piv))
+    for wrong in (lu + 1e-9, piv), (lu * np.nan, piv), (lu, np.arange(9)):
+        with pytest.raises(AssertionError):
+            assert_lu_of(a, wrong)
+    with pytest.raises(AssertionError):  # exact, but with a poor pivot
+        assert_lu_of(np.array([[1.0, 0], [99, 1]]), (np.array([[1.0, 0], [99, 1]]), np.arange(2)))

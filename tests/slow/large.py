@@ -32,8 +32,9 @@ def filled(shape):
     return commla.from_function(entries, shape, layout=on_rank(0, shape), dtype=np.float32)
 
 
-def assert_filled(array):
-    m, n = array.shape
+def assert_filled(array, shape):
+    assert array.shape == shape
+    m, n = shape
     period = expected((0, m), (0, 11))
     assert all(np.array_equal(array[:, j], period[:, j % 11]) for j in range(n))
 
@@ -47,12 +48,12 @@ def test_a_transfer(shared_memory):
     if RANK == 0:
         assert sent.bytes > LIMIT
     else:
-        assert_filled(B.local)
+        assert_filled(B.local, WIDE)
 
 
 @pytest.mark.ranks(2)
 def test_a_gather():
-    assert_filled(filled(WIDE).gather())
+    assert_filled(filled(WIDE).gather(), WIDE)
 
 
 @pytest.mark.ranks(2)
@@ -97,7 +98,7 @@ def test_arithmetic_on_one_block():
     lower = np.tri(8, dtype=np.float32)
     commla.solve_triangular(commla.scatter(lower), A[-8:, :], lower=True, overwrite_b=True)
     assert_close(A[-8:, :], solve_triangular(lower, last, lower=True))
-    assert_filled(A.local[:-8])
+    assert_filled(A.local[:-8], (m - 8, n))
 
 
 @pytest.mark.ranks(1)
@@ -107,4 +108,4 @@ def test_one_block_through_a_file(folder):
         np.array(np.load(folder / "a.npy", mmap_mode="r")[:, -3:]),
         expected((0, BLOCK[0]), (BLOCK[1] - 3, BLOCK[1])),
     )
-    assert_filled(commla.load(folder / "a.npy").local)
+    assert_filled(commla.load(folder / "a.npy").local, BLOCK)
