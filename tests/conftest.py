@@ -2,12 +2,10 @@
 
 import io
 import math
-import os
 import shutil
 import sys
 import tempfile
 import time
-import zlib
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +13,9 @@ import pytest
 from mpi4py import MPI
 from pytest_mpi import MPIPlugin
 
-from . import device
+from . import device, grids
 from .launch import FULL, PINNED
+from .shares import launches_of
 
 pytest.register_assert_rewrite("tests.support")
 
@@ -26,6 +25,7 @@ WORLD = MPI.COMM_WORLD
 def pytest_addoption(parser):
     parser.addoption("--ranks", type=int, help="fail unless the job has this many ranks")
     parser.addoption("--gpu", choices=["real", "emulated"], help="put the matrices on GPUs")
+    parser.addoption("--share", choices=["quick", "full"], help="leave cases to other launches")
 
 
 @pytest.hookimpl(trylast=True)
@@ -38,6 +38,8 @@ def pytest_configure(config):
         )
     config.addinivalue_line("markers", "gpu: run only under --gpu")
     config.addinivalue_line("markers", "host: never run under --gpu")
+    config.addinivalue_line("markers", "planner: leave factorizations to the planner's own choice")
+    config.addinivalue_line("markers", "layered: a full run has every case on 2 x 2 x 2 too")
     if kind := config.getoption("--gpu"):
         device.use_gpu(kind)
     if WORLD.rank > 0:
@@ -58,16 +60,14 @@ def belongs_in_this_launch(item):
     return True
 
 
-def is_this_launchs_turn(item):
-    """The slow launches on 6, 7 and 8 ranks each take a sixth of the cases that 2 ranks run."""
-    case = getattr(item, "callspec", None)
-    if WORLD.size not in (6, 7, 8) or not case or os.getenv("TEST_ALL"):
+def is_this_launchs_turn(item, share):
+    if not (share and (case := getattr(item, "callspec", None))):
         return True
-    needs_many_ranks = math.prod(case.params.get("grid") or [1]) >= 6
     mark = item.get_closest_marker("ranks")
-    if needs_many_ranks or (mark and (2 not in mark.args or 3 in mark.args)):
-        return True  # only such a launch can run it, or it asks for every count
-    return zlib.crc32(item.nodeid.encode()) % 6 == WORLD.size % 6
+    grid = case.params.get("grid") or ()
+    counts = [count for count in (mark.args if mark else FULL) if count >= math.prod(grid)]
+    is_layered = bool(item.get_closest_marker("layered")) and not grid
+    return WORLD.size in launches_of(item.nodeid, counts, share, is_layered)
 
 
 @pytest.hookimpl(trylast=True)
@@ -78,7 +78,8 @@ def pytest_collection_modifyitems(config, items):
             "this run would skip the MPI tests: use `make test`, "
             "or pass --with-mpi, or leave them out with -m 'not mpi'"
         )
-    kept = {i: belongs_in_this_launch(i) and is_this_launchs_turn(i) for i in items}
+    share = config.getoption("--share")
+    kept = {i: belongs_in_this_launch(i) and is_this_launchs_turn(i, share) for i in items}
     config.hook.pytest_deselected(items=[i for i in items if not kept[i]])
     items[:] = filter(kept.get, items)
 
@@ -102,6 +103,13 @@ def end_the_job_on_failure(report):
 
 
 pytest_runtest_logreport = pytest_collectreport = end_the_job_on_failure
+
+
+@pytest.fixture(autouse=True)
+def factored(request):
+    """The factorizations of this test, which run on the launch's grid: see `grids.watching`."""
+    with grids.watching(steer=not request.node.get_closest_marker("planner")) as ran:
+        yield ran
 
 
 @pytest.fixture(params=["float32", "float64", "complex64", "complex128"])

@@ -1,7 +1,8 @@
 """Run the whole suite: the plain tests once, then the MPI tests on each number of ranks.
 
-    python -m tests.launch [--ranks N]... [--gpu real|emulated] [pytest arguments]
+    python -m tests.launch [--full] [--ranks N]... [--gpu real|emulated] [pytest arguments]
 
+The launches share out the cases (tests/shares.py), but one that --ranks names runs them all.
 With --gpu, the MPI tests run on device matrices, once with each transport that the job can use.
 $MPIEXEC names the launcher. One launch by hand is `mpiexec -n 6 python -m pytest --with-mpi`.
 """
@@ -16,7 +17,7 @@ import sys
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
-FULL = (1, 2, 6, 7, 8)  # these launches run every MPI test, the last three a share of its cases
+FULL = (1, 2, 4, 6, 7, 8)  # these launches may run any MPI test
 PINNED = (3, 9, 16, 27)  # these, only the tests that ask for them with `@pytest.mark.ranks`
 GPU_RANKS = (1, 2, 4, 8)
 EMULATED = {1: "mpi", 4: "gpu"}  # the marks that a plain run repeats on the emulator, by ranks
@@ -63,16 +64,13 @@ def pytest(ranks, marks, gpu=None):
     return [*mpiexec(ranks), *command, *options, *([f"--gpu={gpu}"] if gpu else [])]
 
 
-def launches(counts):
+def launches(counts, share):
     """Yield a title, a command and its environment for each launch."""
     if not counts:
         yield "Without MPI", pytest(0, "not mpi"), {}
     for ranks in counts or (*PINNED, *FULL):
-        yield (
-            f"mpiexec -n {ranks}",
-            pytest(ranks, "mpi and ranks" if ranks in PINNED else "mpi"),
-            {},
-        )
+        command = pytest(ranks, "mpi and ranks" if ranks in PINNED else "mpi")
+        yield f"mpiexec -n {ranks}", command if counts else [*command, f"--share={share}"], {}
     for ranks, marks in () if counts else EMULATED.items():
         yield f"mpiexec -n {ranks}, emulated GPUs", pytest(ranks, marks, "emulated"), {}
 
@@ -82,7 +80,8 @@ def gpu_launches(counts, gpu):
         usable = usable_transports(ranks) if gpu == "real" else ["staged", "mpi", "nccl"]
         for transport in usable[: 1 if ranks == 1 else None]:
             title = f"mpiexec -n {ranks}, {gpu} GPUs, {transport} transport"
-            yield title, pytest(ranks, "mpi", gpu), {"COMMLA_TRANSPORT": transport}
+            share = ["--share=quick"] if ranks > 4 else []
+            yield title, [*pytest(ranks, "mpi", gpu), *share], {"COMMLA_TRANSPORT": transport}
 
 
 def usable_transports(ranks):
@@ -97,11 +96,14 @@ def usable_transports(ranks):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0], allow_abbrev=False)
     parser.add_argument("--ranks", type=int, action="append", help="run only this launch")
+    parser.add_argument("--full", action="store_true", help="run every case on a 2D grid")
     parser.add_argument("--gpu", choices=["real", "emulated"], help="test device matrices")
     args, pytest_args = parser.parse_known_args()
     outcome = NOTHING_SELECTED
-    seconds = 3 * TIME_LIMIT if args.gpu else TIME_LIMIT  # ranks may take turns on one GPU
-    planned = gpu_launches(args.ranks, args.gpu) if args.gpu else launches(args.ranks)
+    # Ranks may take turns on one GPU, and only the quick share keeps a launch short.
+    seconds = 3 * TIME_LIMIT if args.gpu or args.full or args.ranks else TIME_LIMIT
+    share = "full" if args.full else "quick"
+    planned = gpu_launches(args.ranks, args.gpu) if args.gpu else launches(args.ranks, share)
     for title, command, env in planned:
         print(f"\n{title}", flush=True)
         try:

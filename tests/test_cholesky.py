@@ -23,9 +23,10 @@ from .support import (
     with_dtypes,
 )
 
-pytestmark = pytest.mark.mpi
+pytestmark = [pytest.mark.mpi, pytest.mark.layered]
 
 
+@pytest.mark.planner
 @pytest.mark.parametrize(("n", "lower", "dtype"), with_dtypes([0, 1, 2, 65, 300], [False, True]))
 def test_the_planner_picks_a_grid(n, lower, dtype):
     a = definite(n, dtype)
@@ -34,7 +35,7 @@ def test_the_planner_picks_a_grid(n, lower, dtype):
 
 
 @pytest.mark.parametrize("grid", fitting(LAYERED_GRIDS))
-def test_forced_grids(grid, dtype):
+def test_forced_grids(grid, dtype, factored):
     for n, lower, options in [(53, True, {"block_size": 8}), (131, False, {}), (3, True, {})]:
         a = definite(n, dtype)
         A = spread(a)
@@ -42,6 +43,7 @@ def test_forced_grids(grid, dtype):
             factor = commla.cholesky(A, lower=lower, grid=grid)
         assert_close(factor, scipy.linalg.cholesky(a, lower=lower))
         assert_equal(A, a)
+    assert factored == {("cholesky", grid): 3}
 
 
 @pytest.mark.parametrize(("kind", "lower", "dtype"), with_dtypes(KINDS, [False, True]))

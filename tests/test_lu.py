@@ -7,6 +7,7 @@ from scipy.linalg import LinAlgWarning
 
 import commla
 
+from .grids import TOURNAMENT
 from .support import (
     KINDS,
     LAYERED_GRIDS,
@@ -22,10 +23,11 @@ from .support import (
     with_dtypes,
 )
 
-pytestmark = pytest.mark.mpi
+pytestmark = [pytest.mark.mpi, pytest.mark.layered]
 SHAPES = [(0, 0), (0, 3), (1, 1), (1, 9), (9, 1), (65, 65), (300, 300), (200, 31), (31, 200)]
 
 
+@pytest.mark.planner
 @pytest.mark.parametrize(("shape", "dtype"), with_dtypes(SHAPES))
 def test_the_planner_picks_a_grid(shape, dtype):
     a = dense(shape, dtype)
@@ -36,7 +38,7 @@ def test_the_planner_picks_a_grid(shape, dtype):
 
 
 @pytest.mark.parametrize("grid", fitting(LAYERED_GRIDS))
-def test_forced_grids(grid, dtype):
+def test_forced_grids(grid, dtype, factored):
     for shape in [(53, 53), (45, 19), (19, 45)]:
         a = dense(shape, dtype)
         A = spread(a)
@@ -46,6 +48,23 @@ def test_forced_grids(grid, dtype):
     for n in (3, 131):
         a = dense((n, n), dtype)
         assert_lu_of(a, commla.lu_factor(spread(a), grid=grid))
+    assert factored["lu", grid] == 5
+    assert factored[TOURNAMENT] or grid[0] == 1
+
+
+@pytest.mark.parametrize(("shape", "dtype"), with_dtypes(SHAPES))
+def test_any_shape(shape, dtype):
+    a = dense(shape, dtype, seed=1)
+    assert_lu_of(a, commla.lu_factor(spread(a)))
+
+
+@pytest.mark.ranks(4, 6, 7, 8)
+def test_the_tournament_leaves_multipliers_that_partial_pivoting_cannot():
+    a = dense((300, 300))
+    with commla.options(block_size=16):
+        lu, piv = commla.lu_factor(spread(a))
+    assert_lu_of(a, (lu, piv))
+    assert abs(np.tril(lu.gather(), -1)).max() > 1
 
 
 @pytest.mark.parametrize(("kind", "order", "dtype"), with_dtypes(KINDS, "CF"))

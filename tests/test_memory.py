@@ -51,7 +51,8 @@ def big(comm, block=32, seed=0):
     return commla.random((n, n), seed=seed, layout=layout, comm=comm)
 
 
-@pytest.mark.ranks(1, 2, 6)
+@pytest.mark.ranks(1, 2, 4, 6)
+@pytest.mark.planner  # which must find a plan within the limit
 @pytest.mark.parametrize("limit", [1 * MB, 4 * MB])
 class TestUnderALimit:
     @pytest.fixture(autouse=True)
@@ -112,7 +113,8 @@ def test_a_triangle_that_blas_cannot_take_as_it_lies(call, dtype, kind, op):
     assert peak <= MB
 
 
-@pytest.mark.ranks(2, 6, 7, 8)
+@pytest.mark.ranks(2, 4, 6, 7, 8)
+@pytest.mark.planner
 def test_a_limit_that_no_plan_meets():
     a = dense((200, 200))
     A, B = spread(a), spread(a, "rows")
@@ -126,11 +128,14 @@ def test_a_limit_that_no_plan_meets():
 def test_an_inverse_in_place_is_refused_untouched_or_not_at_all(assume_a):
     a = np.triu(dense((200, 200)), -200 if assume_a == "gen" else 0) + 200 * np.eye(200)
     A = spread(a, "single", order="F")
+    refusals = 0
     for limit in np.geomspace(60_000, MB, 30):
         with commla.options(memory_limit=int(limit)), contextlib.suppress(MemoryError):
             commla.inv(A, overwrite_a=True, assume_a=assume_a)
             break
+        refusals += 1
         assert_equal(A, a)
+    assert refusals
     assert_close(A, np.linalg.inv(a))
 
 
@@ -161,6 +166,7 @@ def unused_handles():
 
 
 @pytest.mark.ranks(2)
+@pytest.mark.planner
 def test_thousands_of_changing_shapes_leak_nothing():
     A = spread(dense((60, 60)))
 
@@ -189,11 +195,11 @@ def test_freeing_a_communicator_frees_what_hangs_on_it():
     assert unused_handles() == handles
 
 
-@pytest.mark.ranks(1, 2)
+@pytest.mark.ranks(1, 2, 4)
 def test_a_call_that_the_node_cannot_hold_is_refused_before_it_starts(monkeypatch):
-    A = commla.zeros((5000, 5000))
+    A = commla.zeros((8000, 8000))
     monkeypatch.setattr(node, "free_memory", lambda: {0: 50 * MB})
-    message = r"needs 200 MB on one node .* room for 50 MB: a shape of about \(2500, 2500\) would"
+    message = r"needs 512 MB on one node .* room for 50 MB: a shape of about \(2500, 2500\) would"
     for compute in A.copy, lambda: A + 1, lambda: commla.random(A.shape), lambda: commla.inv(A):
         with raises_everywhere(MemoryError, message):
             compute()

@@ -26,7 +26,7 @@ from .support import (
     with_dtypes,
 )
 
-pytestmark = pytest.mark.mpi
+pytestmark = [pytest.mark.mpi, pytest.mark.layered]
 N = 43
 
 # For each solver: a matrix that suits it, and the call.

@@ -28,7 +28,7 @@ from .support import (
 )
 from .test_memory import big, measure
 
-pytestmark = [pytest.mark.mpi, pytest.mark.ranks(1, 3)]
+pytestmark = [pytest.mark.mpi, pytest.mark.ranks(1, 3, 4)]
 
 TIGHT = 120_000  # bytes: diagonal blocks shrink to 16 or 32, so small matrices recurse
 CASES = pytest.mark.parametrize(("kind", "lower", "dtype"), with_dtypes(KINDS, [True, False]))

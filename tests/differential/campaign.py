@@ -57,9 +57,9 @@ def run_campaign(args):
 
 
 def print_tally(tally):
-    columns = ["cases", "large", "aliased", "refused", "failed"]
+    columns = ["cases", "large", "aliased", "refused", "2D", "layered", "tournament", "failed"]
     names = sorted({name for name, _ in tally})
     rows = [(name, *(tally[name, label] for label in columns)) for name in names]
     total = ("total", *(sum(tally[name, label] for name in names) for label in columns))
     for name, *counts in (("operation", *columns), *rows, total):
-        print(f"{name:20}", *(f"{count:>8}" for count in counts))
+        print(f"{name:20}", *(f"{count:>10}" for count in counts))

@@ -3,13 +3,14 @@
 import functools
 import traceback
 import warnings
+from collections import Counter
 
 import numpy as np
 from mpi4py import MPI
 
 import commla
 
-from .. import device
+from .. import device, grids
 from ..support import RANK, SIZE, WORLD
 from .case import Case
 from .operations import SCHEDULE
@@ -34,15 +35,18 @@ class Trial:
         cut = int(rng.integers(1, SIZE + 1)) if rng.random() < 0.3 else SIZE
         comm = split_world(cut, bool(rng.integers(2))) if cut < SIZE else WORLD
         self.is_fresh = rng.random() < 0.03
+        self.is_steered = rng.random() < 0.85  # the rest test the planner's own choice
         self.seed, self.is_judge, self.faults = seed, comm.rank == 0, []
         name, self.operation = SCHEDULE[seed % len(SCHEDULE)]
         choices = np.random.default_rng([seed, SIZE, 1 + (cut <= RANK)])
         comm = MPI.Intracomm(comm.Dup()) if self.is_fresh else comm
+        self.factored = Counter()
         self.scale, self.case = scale, Case(name, choices, comm, scale)
 
     def run(self):
         """Afterwards the judge has the faults that any rank of its case found."""
-        with warnings.catch_warnings(), self.case.cleanup:
+        watching = grids.watching(steer=self.is_steered)
+        with warnings.catch_warnings(), self.case.cleanup, watching as self.factored:
             warnings.simplefilter("error", RuntimeWarning)
             steps = self.operation(self.case)
             mine = self._attempt(lambda: local_parts(next(steps)))
@@ -64,6 +68,10 @@ class Trial:
         case = self.case
         is_large = case.scale in ("lopsided", "large")
         facts = {"large": is_large, "aliased": case.aliased, "refused": case.refused}
+        ran = grids.grids_in(self.factored)
+        facts["2D"] = any(min(rows, cols) > 1 for rows, cols, _ in ran)
+        facts["layered"] = any(layers > 1 for _, _, layers in ran)
+        facts["tournament"] = self.factored[grids.TOURNAMENT]
         return [
             label for label, true in (facts | {"cases": 1, "failed": self.faults}).items() if true
         ]
@@ -72,7 +80,8 @@ class Trial:
         title = f"seed {self.seed}: {self.case.name} on {self.case.size} of {SIZE} ranks"
         replay = f"python -m tests.differential --ranks {SIZE} --seeds {self.seed}"
         replay += f" --scale {self.scale}" if self.scale else ""
-        return "\n  ".join([title, replay, *self.case.notes, *self.faults])
+        factored = [f"factored on {grid}" for grid in grids.grids_in(self.factored)]
+        return "\n  ".join([title, replay, *self.case.notes, *factored, *self.faults])
 
 
 def local_parts(result):
