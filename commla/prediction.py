@@ -50,7 +50,7 @@ class Prediction:
     messages: int  # roughly
     workspace_bytes: int  # on a rank, with message buffers and plans
     peak_bytes: int  # on a rank: its operands, its result and its workspace
-    lower_bound_bytes: int  # on `total_bytes`
+    lower_bound_bytes: int  # on any algorithm that spreads work and data evenly over all the ranks
     seconds: float  # by the planner's model of a machine
     exact: bool  # False where the bytes come from a sample, or depend on LU's pivots
 
@@ -198,9 +198,7 @@ def _summary(
     beyond = traffic.bytes_by_distance[::-1].cumsum()[::-1]
     workspace = plan.workspace_bytes + min(budget.plan_bytes, 1 << 20) + 8 * budget.chunk_bytes
     held = sum(held_entries(layout, stage.size) for layout in layouts) * dtype.itemsize
-    memory = stage.memory_limit / dtype.itemsize
-    # The bound is for work spread over all the ranks; a plan that idles some can get below it.
-    bounds = [p * bound(p, memory) * dtype.itemsize for p in (stage.size, plan.grid.ranks.size)]
+    least_entries = stage.size * bound(stage.size, stage.memory_limit / dtype.itemsize)
     return Prediction(
         grid=plan.grid.shape,
         layouts=layouts,
@@ -210,7 +208,7 @@ def _summary(
         messages=round(traffic.messages),
         workspace_bytes=workspace,
         peak_bytes=int(np.max(held)) + workspace,
-        lower_bound_bytes=int(next((b for b in bounds if b <= beyond[0] + 1), 0)),
+        lower_bound_bytes=round(least_entries * dtype.itemsize),
         seconds=plan.seconds,
         exact=traffic.is_exact and is_certain,
     )

@@ -1,5 +1,6 @@
 """commla.predict and `commla plan`, against the traffic of real runs and the lower bounds."""
 
+import math
 import subprocess
 import sys
 
@@ -24,6 +25,7 @@ def assert_predicted(prediction, compute):
 
 
 @pytest.mark.mpi
+@pytest.mark.planner
 @pytest.mark.ranks(2, 8)
 @pytest.mark.parametrize("topology", TOPOLOGIES, ids=["flat", "nodes", "one node"])
 @pytest.mark.host  # predictions are for CPUs
@@ -78,6 +80,7 @@ class TestAgainstTraffic:
 
 
 @pytest.mark.mpi
+@pytest.mark.planner
 @pytest.mark.ranks(2, 8)
 def test_the_default_topology_predicts_a_run_on_one_machine():
     layout = commla.block_cyclic((640, 640), 32, squarest())
@@ -97,7 +100,21 @@ def test_the_default_topology_predicts_a_run_on_one_machine():
 )
 def test_matmul_comes_close_to_the_lower_bound(shape, ranks):
     plan = commla.predict("matmul", shape, ranks=ranks)
-    assert plan.lower_bound_bytes <= plan.total_bytes <= 1.15 * plan.lower_bound_bytes
+    assert plan.total_bytes <= 1.15 * plan.lower_bound_bytes
+    # The bound is for an even spread, so it binds a plan only for the ranks that it keeps busy.
+    busy = commla.predict("matmul", shape, ranks=math.prod(plan.grid), grid=plan.grid)
+    assert busy.lower_bound_bytes <= plan.total_bytes
+
+
+@pytest.mark.parametrize(
+    ("op", "shape"), [("matmul", (512,) * 3), ("cholesky", (512, 512)), ("lu", (512, 512))]
+)
+def test_the_lower_bound_does_not_follow_the_plan(op, shape):
+    alone, spread_out = (
+        commla.predict(op, shape, ranks=64, grid=grid) for grid in [(1, 1, 1), (4, 4, 4)]
+    )
+    assert alone.lower_bound_bytes == spread_out.lower_bound_bytes
+    assert 0 == alone.total_bytes < alone.lower_bound_bytes <= spread_out.total_bytes
 
 
 def test_the_lower_bound_of_a_cube_is_its_surface():
@@ -112,7 +129,7 @@ def test_the_lower_bound_of_a_cube_is_its_surface():
 def test_factorizations_on_1024_ranks(op, most, block):
     layout = commla.block_cyclic((16_384, 16_384), block, (32, 32))
     plan = commla.predict(op, layout.shape, ranks=1024, layouts=[layout] * 2)
-    assert plan.lower_bound_bytes < plan.total_bytes <= most
+    assert 0 < plan.lower_bound_bytes < plan.total_bytes <= most
 
 
 @pytest.mark.parametrize(

@@ -96,7 +96,12 @@ def _table(predictions: dict[str, Prediction]) -> str:
     lines = [
         "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows
     ]
-    lines += ["", f"At least {_size(chosen.lower_bound_bytes)} must move. Times are a model's."]
+    bound = _size(chosen.lower_bound_bytes)
+    lines += [
+        "",
+        f"With work and data spread evenly over all ranks, at least {bound} must move.",
+        "Times are a model's.",
+    ]
     if missing := [name for name in classic_grids(1) if name not in predictions]:
         lines.append(f"Over the memory limit: {', '.join(missing)}.")
     return "\n".join(lines)

@@ -16,7 +16,7 @@ def plot(series: dict[int, dict[str, Prediction]], title: str, path: str) -> Non
         moved = [series[count][name].total_bytes / 1e9 for count in counts]
         axes.plot(counts, moved, marker="o", label=name, linewidth=4 if name == "chosen" else 1)
     bounds = [plans["chosen"].lower_bound_bytes / 1e9 or float("nan") for plans in series.values()]
-    axes.plot(list(series), bounds, "k--", label="lower bound")
+    axes.plot(list(series), bounds, "k--", label="lower bound for an even spread")
     axes.set(xscale="log", yscale="log", xlabel="ranks", ylabel="GB moved, predicted", title=title)
     axes.set_xticks(list(series), map(str, series), minor=False)
     axes.minorticks_off()
