@@ -1,10 +1,13 @@
-"""Run netlib's testers on four ranks, with every call served by commla.
+"""Run netlib's testers with every call served by commla, and factored on a grid of ranks.
 
     python -m tests.conformance [WORD]...
 
 Words select runs by their titles. The testers are Debian's scalapack-mpi-test, on Open MPI.
 """
 
+import ast
+import math
+import os
 import re
 import shlex
 import shutil
@@ -12,10 +15,12 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import Counter
 from pathlib import Path
 from typing import NamedTuple
 
 from tests.conformance import inputs
+from tests.grids import TOURNAMENT
 from tests.launch import ROOT, TIME_LIMIT, run
 
 PACKAGES = "scalapack-mpi-test scalapack-test-common libscalapack-openmpi-dev openmpi-bin gfortran"
@@ -25,7 +30,7 @@ COMMLA = [sys.executable, "-m", "commla"]
 ENVIRONMENT = {
     "COMMLA_MIN_SIZE": "0",
     "COMMLA_LOG": "1",
-    "PYTHONPATH": str(ROOT),
+    "PYTHONPATH": f"{ROOT}{os.pathsep}{Path(__file__).resolve().parent / 'site'}",
     "OMPI_ALLOW_RUN_AS_ROOT": "1",
     "OMPI_ALLOW_RUN_AS_ROOT_CONFIRM": "1",
     "OMPI_MCA_mpi_yield_when_idle": "1",
@@ -41,25 +46,39 @@ class Tester(NamedTuple):
     input_file: str
     served: list[str]  # routines that the log must show as served
     own_input: str | None = None
+    kinds: tuple[str, ...] = ()  # of factorization, which must have run on the grid
+    grid: tuple[int, int, int] = (2, 2, 1)
 
     @property
     def title(self):
-        return f"{Path(self.program).name}, {'own' if self.own_input else 'stock'} input"
+        source = "layered" if self.grid[2] > 1 else "own input" if self.own_input else "stock input"
+        return f"{Path(self.program).name}, {source}"
 
     def __call__(self, folder):
         stock = inputs.without_refinement((STOCK_INPUTS / self.input_file).read_text())
         (folder / Path(self.input_file).name).write_text(self.own_input or stock)
-        output = launch(folder, *COMMLA, "exec", TESTERS / self.program)
+        output = launch(folder, *COMMLA, "exec", TESTERS / self.program, ranks=math.prod(self.grid))
         passed, failed = outcome(output)
         if failed or not passed:
             raise Failure(f"{passed} passed and {failed} failed\n{output}")
         # The stock PBLAS input also tests error exits, which are ScaLAPACK's to report.
         all_served = bool(self.own_input) or "PBLAS" not in self.program
-        return f"{passed} passed, {served_calls(output, self.served, all_served)} calls served"
+        calls = f"{passed} passed, {served_calls(output, self.served, all_served)} calls served"
+        return ", ".join([calls, *(factored(folder, kind, self.grid) for kind in self.kinds)])
 
 
-def launch(folder, *command):
-    mpiexec = ["mpiexec.openmpi", "--oversubscribe", "-n", "4", "--wdir", folder]
+def factored(folder, kind, grid):
+    """By the logs of site/sitecustomize.py, every rank of the grid took part, LU in tournaments."""
+    logs = [path.read_text().splitlines() for path in folder.glob("factored.*")]
+    ran = [Counter(map(ast.literal_eval, lines)) for lines in logs]
+    on_grid = [counts[kind, grid] for counts in ran if kind != "lu" or counts[TOURNAMENT]]
+    if len(on_grid) != math.prod(grid) or not all(on_grid):
+        raise Failure(f"expected {kind} on {grid}, and the ranks ran {ran}")
+    return f"{min(on_grid)} {kind} on {'x'.join(map(str, grid))}"
+
+
+def launch(folder, *command, ranks=4):
+    mpiexec = ["mpiexec.openmpi", "--oversubscribe", "-n", ranks, "--wdir", folder]
     return output_of(*mpiexec, *command)
 
 
@@ -82,9 +101,14 @@ def outcome(output):
     return sum(map(int, passed)), sum(map(int, failed)) + len(complaints)
 
 
-def served_calls(output, routines, all_served=True):
+def call_log(output):
+    """How often each routine was served, and how often forwarded."""
     rows = re.findall(r"(?m)^commla: (\w+) +(\d+) +\S+ +(\d+) ", output)
-    log = {name: (int(served), int(forwarded)) for name, served, forwarded in rows}
+    return {name: (int(served), int(forwarded)) for name, served, forwarded in rows}
+
+
+def served_calls(output, routines, all_served=True):
+    log = call_log(output)
     for name in routines:
         served, forwarded = log.get(name, (0, 0))
         if not served or (all_served and forwarded):
@@ -94,19 +118,29 @@ def served_calls(output, routines, all_served=True):
 
 def testers():
     for x in "sdcz":
-        for program, file, stems, own in [
-            (f"x{x}lu", "LU.dat", ["getrf", "getrs"], inputs.lu()),
-            (f"x{x}llt", "LLT.dat", ["potrf", "potrs"], inputs.cholesky()),
-            (f"x{x}inv", "INV.dat", ["getri", "potri", "trtri"], inputs.inverse()),
+        for program, file, stems, own, kinds in [
+            (f"x{x}lu", "LU.dat", ["getrf", "getrs"], inputs.lu(), ("lu",)),
+            (f"x{x}llt", "LLT.dat", ["potrf", "potrs"], inputs.cholesky(), ("cholesky",)),
+            (
+                f"x{x}inv",
+                "INV.dat",
+                ["getri", "potri", "trtri"],
+                inputs.inverse(),
+                ("lu", "cholesky"),
+            ),
             (
                 f"PBLAS/{x}pb3tst",
                 f"PBLAS/P{x.upper()}BLAS3TST.dat",
                 inputs.pblas_routines(x),
                 inputs.pblas(x),
+                (),
             ),
         ]:
             for text in None, own:
-                yield Tester(program, file, [f"p{x}{stem}" for stem in stems], text)
+                yield Tester(program, file, [f"p{x}{stem}" for stem in stems], text, kinds)
+        lu, cholesky = inputs.lu(inputs.EIGHT_RANKS), inputs.cholesky(inputs.EIGHT_RANKS)
+        yield Tester(f"x{x}lu", "LU.dat", [f"p{x}getrf"], lu, ("lu",), (2, 2, 2))
+        yield Tester(f"x{x}llt", "LLT.dat", [f"p{x}potrf"], cholesky, ("cholesky",), (2, 2, 2))
     # These stay with ScaLAPACK, and reach commla only through the calls that they make.
     yield Tester("xdsep", "SEP.dat", ["pdgemm"])
     yield Tester("xdgsep", "SEP.dat", ["pdpotrf", "pdtrsm"])
@@ -122,8 +156,9 @@ def fortran_example(folder):
     routines = ["pdgemm", "pdgesv", "pdgemr2d"]
     served_calls(launch(folder, *COMMLA, "exec", "./plain", 300), routines)
     served_calls(launch(folder, "./linked", 300), routines)
-    if served_calls(output := launch(folder, "env", "COMMLA_MIN_SIZE=", "./linked", 300), []):
-        raise Failure(f"small calls were served\n{output}")
+    log = call_log(output := launch(folder, "env", "COMMLA_MIN_SIZE=", "./linked", 300))
+    if any(served for served, _ in log.values()) or not log.keys() >= {*routines}:
+        raise Failure(f"small calls were not forwarded\n{output}")
     return "preloaded, linked and forwarded"
 
 

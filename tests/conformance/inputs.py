@@ -8,6 +8,7 @@ import random
 import re
 
 GRIDS = [3], [2, 1, 3], [2, 3, 1]  # how many, their rows, their columns
+EIGHT_RANKS = [1], [2], [4]
 # ScaLAPACK 2.2.1's p?gerfs and p?porfs let p?lacon branch on an estimate that they never set, so
 # ranks can part ways and hang, with or without commla. The residual checks don't need them.
 # https://github.com/Reference-ScaLAPACK/scalapack/pull/122
@@ -36,14 +37,14 @@ def _counted(*values):
     return [len(values)], values
 
 
-def lu():
+def lu(grids=GRIDS):
     sizes = [3], [131, 97, 150], [131, 140, 61]
-    return _file(*sizes, *_counted(7, 32), *_counted(5), *_counted(3), *GRIDS, [1.0], NO_REFINEMENT)
+    return _file(*sizes, *_counted(7, 32), *_counted(5), *_counted(3), *grids, [1.0], NO_REFINEMENT)
 
 
-def cholesky():
+def cholesky(grids=GRIDS):
     sizes = *_counted(67, 150), *_counted(7, 32), *_counted(5), *_counted(3)
-    return _file(["'L'"], *sizes, *GRIDS, [3.0], NO_REFINEMENT)
+    return _file(["'L'"], *sizes, *grids, [3.0], NO_REFINEMENT)
 
 
 def inverse():

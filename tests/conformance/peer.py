@@ -11,6 +11,7 @@ import numpy as np  # noqa: E402
 
 from benchmarks.binding import Scalapack  # noqa: E402
 from commla import scalapack as ours  # noqa: E402
+from tests.grids import TOURNAMENT, watching  # noqa: E402
 from tests.scalapack_support import Stored  # noqa: E402
 from tests.support import RANK, assert_close, assert_equal, dense, needs_pivoting  # noqa: E402
 
@@ -43,7 +44,9 @@ def factors_serve_the_other_library(shape, factor, use, trans):
     a, b = needs_pivoting(n := 75), dense((n, 3))
     A, B = aligned(a, shape), aligned(b, shape)
     ipiv = np.zeros(len(A.array) + 8, np.intc)
-    assert factor("pdgetrf", n, n, *A, ipiv) == 0
+    with watching() as ran:
+        assert factor("pdgetrf", n, n, *A, ipiv) == 0
+    assert {*ran} == ({("lu", (2, 2, 1)), TOURNAMENT} if factor is mine else set())
     assert use("pdgetrs", trans, n, 3, *A, ipiv, *B) == 0
     assert_close(B.gather(), np.linalg.solve(a if trans == "N" else a.T, b))
     rcond, work, iwork = np.zeros(1), np.zeros(9999), np.zeros(9999, np.intc)
