@@ -1,11 +1,13 @@
 define HELP
 make demo     multiply, factor, solve and redistribute on several ranks
-make test     run the tests
+make test     run a quick slice of the tests; `make test-full` runs every case on a 2D grid
 make test-gpu run them on GPUs, with each transport; `make gpu` adds the GPU benchmark
 make test-faults
               interrupt, starve and kill whole jobs, and watch 10,000 calls for leaks
 make test-large
               pass 2^31 bytes and entries (needs 12 GB of memory)
+make test-hosts
+              run on three hosts, made of network namespaces (needs MPICH and iproute2)
 make test-install
               install a wheel, and the last commit by its URL, into clean environments
 make conformance
@@ -84,8 +86,18 @@ demo: setup
 test: setup
 	$(PY) -m tests.launch $(addprefix --ranks=,$(RANKS)) $(ARGS)
 
-.PHONY: test-faults test-large test-install
+.PHONY: test-full test-hosts test-faults test-large test-install
 PATIENT := -o faulthandler_timeout=600
+
+test-full: setup
+	$(PY) -m tests.launch --full $(ARGS)
+	$(PY) -m tests.differential --ranks 4 --seeds 1000:1600
+	$(PY) -m tests.differential --ranks 8 --seeds 1000:1200
+
+ACROSS_HOSTS := $(addprefix tests/test_,$(addsuffix .py,grids lu cholesky matmul files random_cases))
+
+test-hosts: setup
+	tests/hosts/cluster $(PY) -m tests.launch --ranks=6 tests/hosts/placement.py $(ACROSS_HOSTS) --share=quick $(ARGS)
 
 test-faults: setup
 	$(PY) -m pytest -q $(addprefix tests/slow/,endings.py company.py shortage.py) $(ARGS)
