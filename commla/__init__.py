@@ -1,4 +1,4 @@
-"""Distributed dense linear algebra that moves the least data possible."""
+"""Communication-avoiding distributed dense linear algebra."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING
@@ -7,7 +7,7 @@ from numpy.linalg import LinAlgError
 from scipy.linalg import LinAlgWarning
 
 from commla import collectives
-from commla.comm.mpi import end_the_job_on_failure
+from commla.comm.mpi.ending import abort_on_uncaught_exceptions
 from commla.comm.profile import Profile, phase, profile
 from commla.comm.settings import options
 from commla.comm.traffic import Traffic, traffic
@@ -117,4 +117,4 @@ else:
         raise AttributeError(f"module 'commla' has no attribute {name!r}")
 
 
-end_the_job_on_failure()
+abort_on_uncaught_exceptions()

@@ -46,10 +46,13 @@ def test_the_demo_fails_on_a_singular_file(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("failure", "status", "message"),
-    [("raise KeyError('only here')", 1, "KeyError: 'only here'"), ("sys.exit(3)", 3, "Exit: 3")],
+    ("failure", "message"),
+    [
+        ("raise KeyError('only here')", "line 5.*KeyError: 'only here'"),
+        ("sys.exit(3)", "line 6.*ValueError: rank 1 cannot join this call: it has ended"),
+    ],
 )
-def test_a_failure_on_one_rank_ends_the_job(failure, status, message):
+def test_a_failure_on_one_rank_ends_the_job(failure, message):
     script = f"""
         import sys, commla
         A = commla.eye(9)
@@ -58,8 +61,9 @@ def test_a_failure_on_one_rank_ends_the_job(failure, status, message):
         commla.norm(A)
     """
     job = python("-c", textwrap.dedent(script))
-    assert job.returncode == status
-    assert re.search(rf"(?s)Traceback.*line 5.*{message}", job.stderr)
+    assert job.returncode != 0
+    assert re.search(rf"(?s)Traceback.*{message}", job.stderr)
+    assert job.stderr.count("Traceback") == 1
 
 
 def test_options_come_from_the_environment_unless_overruled():
@@ -122,7 +126,7 @@ SRUN = SBATCH | {"SLURM_STEP_NUM_TASKS": "4"}
 def test_a_foreign_launcher_is_an_error_but_a_serial_script_in_a_batch_job_is_not(
     monkeypatch, variables, mend
 ):
-    for name in launcher.RANK_VARIABLES:
+    for name in launcher.OPEN_MPI, launcher.HYDRA, launcher.SRUN:
         monkeypatch.delenv(name, raising=False)
     for name, value in variables.items():
         monkeypatch.setenv(name, value)

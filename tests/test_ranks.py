@@ -150,12 +150,29 @@ def test_bad_options(options, error):
         commla.eye(2)
 
 
-@pytest.mark.ranks(6)
-def test_a_call_without_a_matrix_fails_on_a_part_of_the_world_alone():
-    part = WORLD.Split(RANK < 2)
-    A = commla.eye(4, comm=part)
-    if RANK < 2:
+@several_ranks
+def test_a_call_without_a_matrix_fails_on_its_rank_alone():
+    A = commla.eye(4)
+    if RANK == 0:
         with pytest.raises(TypeError, match="must be a DistMatrix"):
             commla.cholesky(np.eye(4))
-        assert commla.norm(A @ np.ones(4)) == 2
-    part.Free()
+    WORLD.Barrier()
+    assert commla.norm(A) == 2
+
+
+@several_ranks
+def test_equal_arguments_agree_however_they_were_made():
+    mode = "economic" if RANK else "".join(["eco", "nomic"])  # the second is not interned
+    Q, R = commla.qr(commla.eye(4), mode=mode)
+    assert_close(Q @ R, np.eye(4))
+
+
+@several_ranks
+def test_a_rank_that_frees_the_communicator_is_not_waited_for(fresh_comm):
+    comm = fresh_comm.Dup()
+    A = commla.eye(4, comm=comm)
+    for _ in range(2 if RANK else 0):
+        with pytest.raises(ValueError, match=r"rank 0 cannot join.*has freed"):
+            commla.norm(A)
+    comm.Free()
+    assert commla.norm(commla.eye(4, comm=fresh_comm)) == 2

@@ -5,13 +5,14 @@ import os
 import pty
 import subprocess
 import sys
+import termios
 from dataclasses import astuple
 
 import pytest
 
 import commla
 
-from .launch import mpiexec, run
+from .launch import run
 from .support import RANK, SIZE, assert_close, definite, spread
 
 
@@ -40,17 +41,15 @@ def test_only_rank_zero_shows_a_bar_and_only_for_the_outer_loop(monkeypatch, cap
     assert ("qr" in nested) == ("lu" in capsys.readouterr().err) == (progress and RANK == 0)
 
 
-@pytest.mark.skipif(sys.platform != "linux", reason="the launcher is found through /proc")
-def test_the_bar_sees_a_terminal_behind_the_launcher(monkeypatch):
-    script = (
-        "import commla; commla.comm.progress.DELAY_SECONDS = 0; commla.cholesky(commla.eye(300))"
-    )
-    command = [*mpiexec(2), sys.executable, "-c", script]
+def test_the_bar_appears_only_on_a_terminal(monkeypatch):
+    script = "import commla; commla.comm.progress.DELAY_SECONDS = 0; commla.qr(commla.eye(40))"
+    command = [sys.executable, "-c", script]
     monkeypatch.setenv("COMMLA_BLOCK_SIZE", "8")
     screen, terminal = pty.openpty()
+    termios.tcsetwinsize(terminal, (24, 80))
     assert run(command, 60, stderr=terminal).returncode == 0
     os.close(terminal)
-    assert b"cholesky" in os.read(screen, 1000)
+    assert b"qr" in os.read(screen, 1000)
     os.close(screen)
     piped = run(command, 60, stderr=subprocess.PIPE)
     assert (piped.returncode, piped.stderr) == (0, b"")

@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+import marshal
 import pickle
-from hashlib import blake2b
+import zlib
 from types import TracebackType
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from commla.comm import settings
 from commla.comm.promises import CHECKED_BYTES
+from commla.comm.tasks import thread
 
 if TYPE_CHECKING:
     from commla.comm.context import Context
+
+NESTED = "a call cannot start during another: let a signal handler only set a flag"
 
 
 class Agreement:
@@ -34,12 +37,14 @@ class Agreement:
         self.reserved_bytes = 0  # workspace that the block took; afterwards, the most on any rank
 
     def depends_on(self, **facts: Any) -> None:
-        """Values that must be the same on every rank: by their `signature`, or else their repr."""
+        """Values that must be the same on every rank: by their `signature`, if they have one."""
         self.facts.update(facts)
 
     def __enter__(self) -> Agreement:
         if not self.context.is_alive:
             raise ValueError("the matrix's communicator has been freed")
+        if thread.is_communicating:
+            raise RuntimeError(NESTED)
         self.context.promises.nbytes, self.context.promises.shape = 0, None
         return self
 
@@ -50,23 +55,27 @@ class Agreement:
             return
         context, is_large = self.context, self.context.promises.nbytes >= CHECKED_BYTES
         if context.size > 1:
-            text = repr([getattr(fact, "signature", fact) for fact in self.facts.values()])
-            digest = int.from_bytes(blake2b(text.encode(), digest_size=7).digest())
-            claim = digest, -digest, error is not None, self.reserved_bytes, is_large
-            self._claim = np.array(claim, np.int64)
-            is_large = self._settle(context.combine(self._claim, "max"), error)
+            signatures = [getattr(fact, "signature", fact) for fact in self.facts.values()]
+            digest = zlib.crc32(_encoded(signatures))
+            self._claim = digest, -digest, error is not None, self.reserved_bytes, is_large
+            outcome = context.partners.meet(self.facts["the call"], self._claim)
+            is_large = self._settle(outcome, error)
+        else:
+            thread.partners = None
         if is_large and error is None:
             context.promises.check(context.node_leader, context.from_all)
 
     def confirm(self) -> None:
         """Agree once more on the same facts."""
-        outcome = self.context.combine(self._claim, "max")
-        if outcome.tobytes() != self._claim.tobytes():
+        if thread.is_communicating:
+            raise RuntimeError(NESTED)
+        outcome = self.context.partners.meet(self.facts["the call"], self._claim)
+        if outcome != self._claim:
             self._settle(outcome, None)
 
-    def _settle(self, outcome: NDArray[np.int64], error: BaseException | None) -> bool:
+    def _settle(self, outcome: tuple[int, ...], error: BaseException | None) -> bool:
         """Raise any error or difference. Returns whether some rank was promised much memory."""
-        highest, lowest, failed, self.reserved_bytes, is_large = outcome.tolist()
+        highest, lowest, failed, self.reserved_bytes, is_large = outcome
         if failed:
             errors = self.context.from_all(None if error is None else _portable(error))
             rank, first = next((rank, e) for rank, e in enumerate(errors) if e is not None)
@@ -78,10 +87,10 @@ class Agreement:
 
     def _difference(self) -> str:
         mine = {
-            name: (repr(_signature(fact)), _describe(fact)) for name, fact in self.facts.items()
+            name: (_encoded(_signature(fact)), _describe(fact)) for name, fact in self.facts.items()
         }
         first, *others = self.context.from_all(mine)
-        absent = "", "nothing"
+        absent = b"", "nothing"
         return next(
             f"ranks disagree about {name}: rank 0 has {first.get(name, absent)[1]}, "
             f"rank {rank} has {theirs.get(name, absent)[1]}"
@@ -93,6 +102,14 @@ class Agreement:
 
 def _signature(fact: Any) -> Any:
     return getattr(fact, "signature", fact)
+
+
+def _encoded(value: Any) -> bytes:
+    """The same bytes in every process: marshal's version 2 is blind to the identity of objects."""
+    try:
+        return marshal.dumps(value, 2)
+    except ValueError:  # it takes only built-in types, but at ten times the speed
+        return repr(value).encode()
 
 
 def _describe(fact: Any) -> str:

@@ -2,20 +2,22 @@
 
 from __future__ import annotations
 
-from functools import cache
+import pickle
+from functools import cache, partial
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from commla.backend import HOST
-from commla.comm import node, settings
+from commla.comm import farewell, node, settings
 from commla.comm.arena import Arena
 from commla.comm.buffers import Budget, BufferPool
-from commla.comm.farewell import take_leave_at_the_end
 from commla.comm.mpi import MPI, Comm, require_matching_launcher
+from commla.comm.partners import WAS_INTERRUPTED, Partners
 from commla.comm.promises import Promises
-from commla.comm.tasks import completion, wait
+from commla.comm.tasks import completion, finish, keep_for_ever, wait
 from commla.layout.memo import store
 from commla.layout.topology import Tier, Topology
 from commla.plan.messages import Leg
@@ -24,8 +26,6 @@ from commla.plan.transfer import TransferPlan, plan_transfer
 T = TypeVar("T")
 
 DEFAULT_MEMORY_SHARE = 0.5
-
-_parts_of_the_world: set[Context] = set()
 
 
 class Terms(NamedTuple):
@@ -47,17 +47,27 @@ class Context:
     gpus: Context | None = None  # the same ranks, for matrices on GPUs
     _terms: Terms | None = None
 
-    def __init__(self, user_comm: Comm) -> None:
+    def __init__(self, user_comm: Comm, call: str) -> None:
         require_matching_launcher()
         self.user_comm = user_comm
-        self.comm = user_comm.Dup()
+        self.comm, for_partners = _duplicates(user_comm, call)
         self.rank, self.size = self.comm.rank, self.comm.size
         on_node = MPI.Intracomm(self.comm.Split_type(MPI.COMM_TYPE_SHARED))
         ranks, cores = zip(*on_node.allgather((self.rank, node.cores())), strict=True)
         on_node.Free()
-        threads = HOST.threads = node.share_out_threads(node.ranks_on_my_cores(cores))
+        threads = HOST.threads = node.share_out_threads(node.ranks_on_my_cores(cores), len(ranks))
         mine = min(ranks), threads, node.memory_share(len(ranks))
-        leaders, all_threads, shares = zip(*self.comm.allgather(mine), strict=True)
+        everyone = self.comm.allgather((*mine, node.take_blas_buffers(), farewell.is_possible()))
+        leaders, all_threads, shares, have_blas, say_farewell = zip(*everyone, strict=True)
+        if not all(have_blas):
+            self.comm.Free()
+            for_partners.Free()
+            raise MemoryError(
+                f"BLAS needs {node.BLAS_BUFFER_BYTES >> 20} MiB of address space for its buffers, "
+                f"and rank {have_blas.index(False)} has less: raise its limit (ulimit -v)"
+            )
+        self.partners = Partners(for_partners, all(say_farewell))
+        farewell.owe(self.partners)
         self.threads: int = min(all_threads)
         self.default_memory_limit = int(DEFAULT_MEMORY_SHARE * min(shares))
         self.total_memory: int = sum(shares)
@@ -69,7 +79,7 @@ class Context:
         self._leaders: tuple[int, ...] = leaders
 
     @staticmethod
-    def of(comm: Comm | None) -> Context:
+    def of(comm: Comm | None, call: str = "their first call") -> Context:
         """The context of a communicator, or of the world. Collective when first asked."""
         comm = MPI.COMM_WORLD if comm is None else comm
         if not isinstance(comm, MPI.Intracomm):
@@ -78,21 +88,19 @@ class Context:
             raise ValueError("comm is null or has been freed")
         context: Any = comm.Get_attr(_attribute_key())
         if context is None:
-            context = Context(comm)
+            context = Context(comm, call)
             comm.Set_attr(_attribute_key(), context)
-            if comm == MPI.COMM_WORLD and comm.size > 1:
-                take_leave_at_the_end(context)
-            elif comm not in (MPI.COMM_WORLD, MPI.COMM_SELF):
-                _parts_of_the_world.add(context)
+        elif context is WAS_INTERRUPTED:
+            raise ValueError(WAS_INTERRUPTED)
         return context
 
     @staticmethod
     def presumed() -> Context:
         """For a call that lacks the matrix that would name its ranks, and so is about to fail.
 
-        That is the world, unless some of its ranks may be working on their own.
+        No other rank need be in that call, so it fails alone.
         """
-        return Context.of(MPI.COMM_SELF if _parts_of_the_world else None)
+        return Context.of(MPI.COMM_SELF)
 
     @property
     def host(self) -> Context:
@@ -140,48 +148,90 @@ class Context:
         """The "sum", "max" or "min" of a small host array over all ranks."""
         if self.size == 1:
             return values
-        result = np.empty_like(values)
-        if operation != "sum":
-            wait([self.comm.Iallreduce(values, result, getattr(MPI, operation.upper()))])
-            return result
-        # An all-reduce may add in a different order for each rank; one root cannot.
-        wait([self.comm.Ireduce(values, result, MPI.SUM)])
-        wait([self.comm.Ibcast(result)])
-        return result
+        return finish(self._reduced(values, operation))
 
     async def maximum(self, values: NDArray[Any]) -> NDArray[Any]:
+        return await self._reduced(values, "max")
+
+    async def _reduced(self, values: NDArray[Any], operation: str) -> NDArray[Any]:
+        self.partners.begin_step()
         result = np.empty_like(values)
-        await completion(self.comm.Iallreduce(values, result, MPI.MAX))
+        if operation != "sum":
+            await completion(self.comm.Iallreduce(values, result, getattr(MPI, operation.upper())))
+            return result
+        # An all-reduce may add in a different order for each rank; one root cannot.
+        await completion(self.comm.Ireduce(values, result, MPI.SUM))
+        await completion(self.comm.Ibcast(result))
         return result
 
     async def broadcast(self, values: NDArray[Any], root: int) -> None:
         """Overwrite a small host array with the root's."""
         if self.size > 1:
+            self.partners.begin_step()
             await completion(self.comm.Ibcast(values, root))
 
     def from_root(self, value: T | None, root: int = 0) -> T:
         """The root's Python object."""
-        result: T = self.comm.bcast(value, root)
+        result: T = pickle.loads(finish(self._broadcast_object(value, root)))
         return result
 
     def from_all(self, value: T) -> list[T]:
         """Every rank's Python object."""
-        return self.comm.allgather(value)
+        return list(map(pickle.loads, finish(self._gathered(value))))
+
+    async def _broadcast_object(self, value: object, root: int) -> Any:
+        """mpi4py's own collectives of objects block, and so would miss a partner's end."""
+        pickled = pickle.dumps(value if self.rank == root else None, pickle.HIGHEST_PROTOCOL)
+        await self.broadcast(length := np.array([len(pickled)]), root)
+        data = np.frombuffer(pickled, np.uint8) if self.rank == root else np.empty(length, np.uint8)
+        await self.broadcast(data, root)
+        return data
+
+    async def _gathered(self, value: object) -> list[bytearray]:
+        self.partners.begin_step()
+        mine = pickle.dumps(value, pickle.HIGHEST_PROTOCOL)
+        length, lengths = np.array([len(mine)]), np.empty(self.size, int)
+        await completion(self.comm.Iallgather(length, lengths))
+        bounds = [0, *accumulate(counts := lengths.tolist())]
+        joined = bytearray(bounds[-1])
+        await completion(self.comm.Iallgatherv(mine, [joined, counts]))
+        return [joined[start:stop] for start, stop in pairwise(bounds)]
 
     def close(self) -> None:
         self.pool.clear()
         self.arena = self._terms = None
         if self.gpus:
             self.gpus.close()
-        self.comm.Free()
+        if self.partners.notice:  # MPI would pass its stray messages to a later communicator
+            self.comm = MPI.Intracomm()
+        else:
+            self.comm.Free()
+        farewell.take_leave(self.partners)
+        self.partners.comm.Free()
+
+
+def _duplicates(comm: Comm, call: str) -> list[Comm]:
+    """Two: one for data, and one for the partners. Until they exist, no other call may begin."""
+    comm.Set_attr(_attribute_key(), WAS_INTERRUPTED)
+    duplicates = []
+    try:
+        for _ in range(2):
+            duplicate, request = comm.Idup()
+            duplicates.append(duplicate)
+            wait([request], partial(farewell.check_strangers, comm, call))
+    except BaseException:
+        keep_for_ever(duplicates)
+        raise
+    comm.Delete_attr(_attribute_key())
+    return duplicates
 
 
 @cache
 def _attribute_key() -> int:
     """The context hangs on the user's communicator, and is freed with it."""
 
-    def release(_comm: MPI.Comm, _key: int, context: Context) -> None:
-        _parts_of_the_world.discard(context)
-        context.close()
+    def release(_comm: MPI.Comm, _key: int, context: object) -> None:
+        if isinstance(context, Context):
+            context.close()
 
     return MPI.Comm.Create_keyval(delete_fn=release)

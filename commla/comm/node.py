@@ -1,5 +1,6 @@
 """This process's share of its node: cores and memory."""
 
+import math
 import os
 import re
 import resource
@@ -8,7 +9,11 @@ from collections.abc import Iterator, Sequence
 from functools import cache
 from pathlib import Path
 
+import numpy as np
+from scipy.linalg.blas import dsyrk
 from threadpoolctl import ThreadpoolController
+
+from commla.comm.mpi import launcher
 
 THREAD_VARIABLES = (
     "OMP_NUM_THREADS",
@@ -16,9 +21,11 @@ THREAD_VARIABLES = (
     "MKL_NUM_THREADS",
     "BLIS_NUM_THREADS",
 )
-# A sub-communicator shows only some of a node's ranks; launchers know them all.
-LOCAL_SIZE_VARIABLES = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE")
 MEMORY_INFO = Path("/proc/meminfo")
+MEMBERSHIP, CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
+BLAS_BUFFER_BYTES = 136 << 20  # OpenBLAS maps 128 MiB by default, and 32 MiB in each of two wheels
+
+_has_blas_buffers = False
 
 
 def cores() -> frozenset[int]:
@@ -28,9 +35,15 @@ def cores() -> frozenset[int]:
     return frozenset(range(os.cpu_count() or 1))
 
 
-def launched_ranks() -> int:
-    """How many ranks the launcher says it started on this node."""
-    return max(int(os.getenv(name) or 1) for name in LOCAL_SIZE_VARIABLES)
+def cpu_quota() -> float:
+    """The cores' worth of time that a container allows, which the affinity mask doesn't show."""
+    quotas = [math.inf]
+    for folder in _cgroup_folders("cpu", MEMBERSHIP, CGROUPS):
+        names = "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"  # version 2, or version 1
+        match " ".join(_read(folder / name) for name in names).split():
+            case [quota, period] if quota.isdigit():
+                quotas.append(int(quota) / int(period))
+    return min(quotas)
 
 
 @cache
@@ -43,12 +56,13 @@ def ranks_on_my_cores(neighbours: Sequence[frozenset[int]]) -> int:
     mine = cores()
     sharing = sum(1 for theirs in neighbours if theirs & mine)
     unbound = len(mine) == os.cpu_count()
-    return max(sharing, launched_ranks()) if unbound else sharing
+    return max(sharing, launcher.ranks_on_node()) if unbound else sharing
 
 
-def share_out_threads(sharing: int) -> int:
+def share_out_threads(sharing: int, ranks_on_node: int) -> int:
     """Shrink the BLAS thread pools to this rank's share, unless the user has sized them."""
-    share = max(1, len(cores()) // sharing)
+    quota = cpu_quota() / max(ranks_on_node, launcher.ranks_on_node())
+    share = max(1, int(min(len(cores()) / sharing, quota)))
     pools = blas_pools().lib_controllers
     if not any(os.getenv(name) for name in THREAD_VARIABLES):
         for pool in pools:
@@ -56,10 +70,20 @@ def share_out_threads(sharing: int) -> int:
     return max((int(pool.num_threads) for pool in pools), default=1)
 
 
+def take_blas_buffers() -> bool:
+    """Whether there was room. OpenBLAS maps a buffer at its first use, and spins if it cannot."""
+    global _has_blas_buffers
+    if not _has_blas_buffers and free_address_space() >= BLAS_BUFFER_BYTES:
+        a = np.ones((2, 2))
+        dsyrk(1, a.T @ a)  # NumPy's BLAS, and then SciPy's
+        _has_blas_buffers = True
+    return _has_blas_buffers
+
+
 def memory_share(ranks_on_node: int) -> int:
     """The bytes that one rank may use. This ignores what is free now, so that plans repeat."""
     limits = [limit for _, limit in _cgroups()]
-    share = min([_physical_memory(), *limits]) // max(ranks_on_node, launched_ranks())
+    share = min([_physical_memory(), *limits]) // max(ranks_on_node, launcher.ranks_on_node())
     return min(share, _address_space())
 
 
@@ -89,26 +113,29 @@ def _address_space() -> int:
     return sys.maxsize if limit == resource.RLIM_INFINITY else limit
 
 
-def _cgroups(
-    membership: Path = Path("/proc/self/cgroup"), root: Path = Path("/sys/fs/cgroup")
-) -> Iterator[tuple[Path, int]]:
-    """The limits that a batch system or a container sets on this group or on any above it."""
-    for line in membership.read_text().splitlines() if membership.exists() else ():
+def _cgroups(membership: Path = MEMBERSHIP, root: Path = CGROUPS) -> Iterator[tuple[Path, int]]:
+    """The limits on memory that a batch system or a container sets."""
+    for folder in _cgroup_folders("memory", membership, root):
+        limit = _read(folder / "memory.max") or _read(folder / "memory.limit_in_bytes")
+        if limit.isdigit():
+            yield folder, int(limit)
+
+
+def _cgroup_folders(controller: str, membership: Path, root: Path) -> Iterator[Path]:
+    """Those of this process's group, and of all above it."""
+    for line in _read(membership).splitlines():
         _, controllers, path = line.split(":", 2)
-        if controllers and "memory" not in controllers.split(","):
-            continue
-        mount, name = (
-            (root / "memory", "memory.limit_in_bytes") if controllers else (root, "memory.max")
-        )
-        group = Path(path.lstrip("/"))
-        for folder in group, *group.parents:
-            file = mount / folder / name
-            if os.access(file, os.R_OK) and (text := file.read_text().strip()).isdigit():
-                yield file.parent, int(text)
+        if not controllers or controller in controllers.split(","):
+            mount = root / controller if controllers else root  # version 1, or version 2
+            group = Path(path.lstrip("/"))
+            yield from (mount / folder for folder in (group, *group.parents))
+
+
+def _read(file: Path) -> str:
+    return file.read_text().strip() if os.access(file, os.R_OK) else ""
 
 
 def _counter(file: Path, names: str) -> int:
     """A figure in bytes from one of Linux's tables; zero where there is no such table."""
-    table = file.read_text() if file.exists() else ""
-    found = re.search(rf"^(?:{names}):?\s+(\d+)( kB)?$", table, re.MULTILINE)
+    found = re.search(rf"^(?:{names}):?\s+(\d+)( kB)?$", _read(file), re.MULTILINE)
     return int(found[1]) * (1024 if found[2] else 1) if found else 0

@@ -1,12 +1,8 @@
 """A progress bar on rank 0, which appears once a loop has run for a while."""
 
-import os
-import stat
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextvars import ContextVar
-from functools import cache
-from pathlib import Path
 from time import monotonic
 from typing import TypeVar
 
@@ -15,7 +11,6 @@ from commla.comm import settings
 T = TypeVar("T")
 
 DELAY_SECONDS = 2.0
-LAUNCHERS = ("mpiexec", "mpirun", "prterun", "orterun", "srun")
 BOUNDED = "{desc} {percentage:3.0f}% |{bar}| {remaining} left"
 OPEN_ENDED = "{desc}: round {n}"
 
@@ -59,18 +54,8 @@ def _with_bar(steps: Sequence[T], name: str, power: int, open_ended: bool) -> It
             bar.close()
 
 
-@cache
 def _is_watched() -> bool:
-    """Whether standard error ends in a terminal. A launcher puts a pipe in between."""
     try:
-        if sys.stderr.isatty():
-            return True
-        if stat.S_ISREG(os.fstat(sys.stderr.fileno()).st_mode):
-            return False
-        process = Path("/proc", str(os.getppid()))
-        while not (process / "comm").read_text().startswith(LAUNCHERS):
-            parent = (process / "stat").read_text().rpartition(")")[2].split()[1]
-            process = Path("/proc", parent)
-        return os.readlink(process / "fd" / "2").startswith(("/dev/pts/", "/dev/tty"))
-    except (AttributeError, OSError, ValueError):  # no stream, no /proc, or no launcher above
+        return sys.stderr.isatty()
+    except (AttributeError, ValueError):  # it is None, a script's own stand-in, or closed
         return False

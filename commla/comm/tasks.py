@@ -7,10 +7,14 @@ rank start its transfers in the same order.
 
 from __future__ import annotations
 
+import ctypes
 import os
-from collections.abc import Callable, Coroutine, Generator, Iterable
+import threading
+from collections.abc import Callable, Coroutine, Generator, Iterable, Iterator
+from time import monotonic
+from traceback import walk_tb
 from types import coroutine
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
@@ -18,10 +22,21 @@ from commla.backend import HOST, Backend, cuda_backend
 from commla.comm.mpi import MPI
 from commla.comm.profile import charged
 
+if TYPE_CHECKING:
+    from commla.comm.partners import Partners
+
 T = TypeVar("T")
 Task = Coroutine[Any, Any, T]
 
 EAGER_POLLS = 200  # before a wait starts to offer its core to other processes
+
+
+class _Thread(threading.local):
+    partners: Partners | None = None  # those of its latest step
+    is_communicating = False
+
+
+thread = _Thread()
 
 
 @coroutine
@@ -35,25 +50,30 @@ async def completion(request: MPI.Request) -> None:
 
 
 @charged("waiting")
-def wait(requests: list[MPI.Request]) -> None:
-    """Block until a request completes. MPI's own wait spins, starving ranks on shared cores."""
-    polls = 0
-    while MPI.Request.Testsome(requests) == []:
-        polls += 1
-        if polls > EAGER_POLLS:
-            os.sched_yield()
+def wait(requests: list[MPI.Request], check: Callable[[int], None] | None = None) -> None:
+    """Block until a request completes. MPI's own wait spins, and is deaf to Ctrl-C.
+
+    Once a second, `check` gets the seconds so far, and raises if the wait is in vain. By default
+    that is the business of the latest step's partners.
+    """
+    test = MPI.Request.Testsome
+    for _ in range(EAGER_POLLS):
+        if test(requests) != []:
+            return
+    if check is None and thread.partners:
+        check = thread.partners.check
+    start, seconds = monotonic(), 1
+    while test(requests) == []:
+        os.sched_yield()
+        if check and monotonic() - start >= seconds:
+            check(seconds)
+            seconds += 1
 
 
-@np.errstate(all="ignore")  # a warning that is an error would stop one rank and hang the rest
 def finish(task: Task[T]) -> T:
-    try:
-        while True:
-            wait(task.send(None))
-    except StopIteration as end:
-        return end.value
+    return _run(task, None)
 
 
-@np.errstate(all="ignore")
 def overlap(task: Task[T], work: Iterable[Callable[[], object]], backend: Backend = HOST) -> T:
     """Start a task, do the pieces of work, and return the task's result.
 
@@ -63,21 +83,50 @@ def overlap(task: Task[T], work: Iterable[Callable[[], object]], backend: Backen
     if backend is not HOST:
         with cuda_backend().beside(work):
             return finish(task)
-    pieces = iter(work)
+    return _run(task, iter(work))
+
+
+@np.errstate(all="ignore")  # a warning that is an error would stop one rank alone
+def _run(task: Task[T], pieces: Iterator[Callable[[], object]] | None) -> T:
+    """An exception, such as Ctrl-C, ends the use of the communicator: a task must raise none."""
+    was_communicating = thread.is_communicating
     try:
-        requests = task.send(None)
+        thread.is_communicating = True
         while True:
-            if not _ready(requests):
+            requests = task.send(None)
+            while pieces and not _ready(requests):
                 if piece := next(pieces, None):
                     piece()
-                    continue
+                else:
+                    pieces = None
+            if not pieces:
                 wait(requests)
-            requests = task.send(None)
     except StopIteration as end:
         result: T = end.value
-    for piece in pieces:
+    except BaseException as error:
+        if thread.partners and thread.partners.abandon():
+            _keep_buffers(task, error)
+        raise
+    finally:
+        thread.is_communicating = was_communicating
+    for piece in pieces or ():
         piece()
     return result
+
+
+def _keep_buffers(task: Task[Any], error: BaseException) -> None:
+    """MPI may fill those of abandoned requests until it ends, which is after Python does.
+
+    They are variables of the task, or of its frames that the error has unwound. The frames
+    themselves would keep the script's files open.
+    """
+    _, *frames = (frame for frame, _ in walk_tb(error.__traceback__))
+    ours = [frame for frame in frames if frame.f_globals.get("__name__", "").startswith("commla.")]
+    keep_for_ever([task, *(dict(frame.f_locals) for frame in ours)])
+
+
+def keep_for_ever(value: object) -> None:
+    ctypes.pythonapi.Py_IncRef(ctypes.py_object(value))
 
 
 @charged("transfer")

@@ -1,6 +1,7 @@
 """However one rank ends, the job ends, says why, and leaves nothing harmful behind."""
 
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -18,8 +19,9 @@ from commla.io import npy
 from ..launch import DEFAULTS, ROOT, mpiexec, run
 from ..test_jobs import python
 
+IS_OPEN_MPI = "Open MPI" in library_version()
 PREAMBLE = """
-import os, sys, time
+import os, signal, sys, time
 import numpy as np
 import commla
 A = commla.random((600, 600))
@@ -33,7 +35,7 @@ def ready():
 ACTIVITIES = {
     "computing": "ready()\nwhile True: A @ A",
     "waiting in commla": "ready()\ncommla.norm(A) if world.rank == world.size - 1 else sleep()",
-    "blocked in MPI": "ready()\nworld.recv(source=0) if world.rank else world.recv(source=1)",
+    "waiting in MPI for a rank that sleeps": "ready()\nsleep() if world.rank else world.recv()",
 }
 
 
@@ -55,7 +57,7 @@ def signalled(script, number, target, ranks=2, pause=0.3):
             last_rank = int(job.stdout.readline().split()[-1])
             time.sleep(pause)
             os.kill(job.pid if target == "launcher" else last_rank, number)
-            messages = job.communicate(timeout=30)[1]
+            messages = job.communicate(timeout=90)[1]
         finally:
             job.terminate()
     return job.returncode, messages
@@ -66,8 +68,8 @@ def signalled(script, number, target, ranks=2, pause=0.3):
 def test_ctrl_c(activity, target):
     status, messages = signalled(ACTIVITIES[activity], signal.SIGINT, target)
     assert status != 0
-    is_muted = target == "launcher" and library_version().startswith("Open MPI v5")
-    assert is_muted or 'File "<string>", line' in messages  # its mpiexec stops forwarding output
+    # Open MPI's launcher turns Ctrl-C into SIGTERM.
+    assert "KeyboardInterrupt" in messages or (target == "launcher" and IS_OPEN_MPI)
 
 
 def test_ctrl_c_without_a_launcher():
@@ -76,46 +78,201 @@ def test_ctrl_c_without_a_launcher():
     assert "KeyboardInterrupt" in messages
 
 
-def test_a_script_may_catch_ctrl_c_and_sys_exit():
+def test_ctrl_c_during_the_scripts_own_long_call_reaches_its_handler():
+    """Like a product in NumPy, one call of this hash puts off Python's handlers to its end."""
     script = """
-        from commla.comm.mpi import signals
-        signals.INTERRUPT_SECONDS = 0.5
-        try:
-            ready()
-            if world.rank == 1:
-                sleep()
-        except KeyboardInterrupt:
-            time.sleep(2)
-        try:
-            sys.exit(3)
-        except SystemExit as exit:
-            assert exit.code == 3
-        commla.norm(A)
-        sys.exit(0)
+        from hashlib import pbkdf2_hmac
+        start = time.process_time()
+        pbkdf2_hmac("sha256", b"", b"", 200_000)
+        rounds_in_a_second = int(200_000 / (time.process_time() - start))
+        ready()
+        if world.rank == 1:
+            try:
+                pbkdf2_hmac("sha256", b"", b"", 6 * rounds_in_a_second)
+            except KeyboardInterrupt:
+                print("caught", file=sys.stderr)
+        assert commla.norm(A) > 0
     """
     status, messages = signalled(script, signal.SIGINT, "rank")
     assert status == 0
+    assert "caught" in messages
     assert "Traceback" not in messages
 
 
-@pytest.mark.parametrize("failure", ["raise KeyError('only here')", "sys.exit('only here')"])
-def test_a_failure_before_mpi_has_started(failure):
+def job_of(script, *options, ranks=2, **variables):
+    return python(*options, "-c", PREAMBLE + textwrap.dedent(script), ranks=ranks, **variables)
+
+
+def assert_success(job):
+    assert job.returncode == 0, job.stderr
+    assert "Traceback" not in job.stderr
+
+
+# Runs `action` on the last rank, as a signal handler would, at the nth entry into a function.
+AT = """
+def at(function, n, action):
+    def watch(frame, event, _):
+        nonlocal n
+        if event == "call" and frame.f_code.co_name == function and (n := n - 1) == 0:
+            sys.setprofile(None)
+            action()
+    if world.rank == world.size - 1:
+        sys.setprofile(watch)
+
+def ctrl_c():
+    signal.raise_signal(signal.SIGINT)
+
+signal.signal(signal.SIGINT, signal.default_int_handler)
+"""
+
+
+@pytest.mark.parametrize(
+    ("function", "n"), [("wait", 1), ("wait", 6), ("any_of", 4)], ids=["early", "late", "in a task"]
+)
+def test_a_call_after_a_caught_ctrl_c_raises_at_once(function, n):
     script = f"""
-        import sys, commla
-        if commla.comm.mpi.launcher.rank() == 1:
-            {failure}
-        commla.eye(3)
+        at({function!r}, {n}, ctrl_c)
+        try:
+            while True:
+                A @ A.T
+        except (KeyboardInterrupt, ValueError) as error:
+            assert (type(error) is KeyboardInterrupt) == (world.rank == 2)
+        try:
+            commla.norm(A)
+        except ValueError as error:
+            print(error)
+        B = commla.eye(600, comm=world.Dup())
+        assert commla.trace(B @ B.T) == 600
     """
-    job = python("-c", textwrap.dedent(script))
-    assert job.returncode != 0
-    assert "only here" in job.stderr
+    job = job_of(AT + textwrap.dedent(script), ranks=3)
+    assert_success(job)
+    assert job.stdout.count("a call on this communicator was interrupted") == 3
 
 
-@pytest.mark.parametrize("leaving", ["raise SystemExit(1)", "exit(1)", "sys.exit(0)"])
+def test_a_lone_rank_goes_on_after_ctrl_c():
+    script = """
+        at("transfer", 1, ctrl_c)
+        try:
+            commla.redistribute(A, commla.block_cyclic(A.shape, 8, (1, 1)))
+        except KeyboardInterrupt:
+            print(commla.trace(commla.eye(5) @ commla.eye(5)))
+    """
+    job = job_of(AT + textwrap.dedent(script), ranks=0)
+    assert (job.returncode, job.stdout) == (0, "5.0\n"), job.stderr
+
+
+def test_a_call_from_a_signal_handler_is_refused_and_the_other_goes_on():
+    script = """
+        def handler(*_):
+            try:
+                commla.norm(A)
+            except RuntimeError as error:
+                print(error)
+
+        signal.signal(signal.SIGUSR1, handler)
+        a = A.gather()
+        at("any_of", 1, lambda: signal.raise_signal(signal.SIGUSR1))
+        assert np.allclose((A @ A.T).gather(), a @ a.T)
+    """
+    job = job_of(AT + textwrap.dedent(script))
+    assert_success(job)
+    assert job.stdout.count("a call cannot start during another") == 1
+
+
+def test_the_manuals_checkpoint(tmp_path):
+    manual = (ROOT / "docs" / "running.md").read_text()
+    recipe = re.search(r"(?ms)^```python\n(import signal.*?)^```", manual)[1]
+    start = AT + f"os.chdir({str(tmp_path)!r})\n"
+    stop = 'at("matmul", 9, lambda: signal.raise_signal(signal.SIGUSR1))\n'
+    assert_success(job_of(start + recipe))
+    uninterrupted = np.load(tmp_path / "result.npy")
+    (tmp_path / "result.npy").unlink()
+
+    assert_success(job_of(start + stop + recipe))
+    assert [path.name.startswith("checkpoint") for path in tmp_path.iterdir()] == [True]
+    assert_success(job_of(start + recipe))
+    assert np.allclose(np.load(tmp_path / "result.npy"), uninterrupted, rtol=1e-12, atol=0)
+
+
+@pytest.mark.parametrize("leaving", ["raise SystemExit(1)", "sys.exit(0)", "MPI.Finalize()"])
 def test_a_rank_that_leaves_before_the_others(leaving):
-    job = python("-c", f"{PREAMBLE}\nif world.rank == 1: {leaving}\ncommla.norm(A)")
+    job = job_of(f"from mpi4py import MPI\nif world.rank: {leaving}\nelse: commla.norm(A)")
     assert job.returncode != 0
-    assert "rank 1 has 'the end of the script'" in job.stderr
+    assert "ValueError: rank 1 cannot join this call: it has ended" in job.stderr
+
+
+@pytest.mark.parametrize("first", ["commla.eye(4, comm=part)", ""], ids=["used", "new"])
+def test_a_rank_that_leaves_its_part_of_the_world(first):
+    script = f"""
+        import commla
+        from mpi4py import MPI
+        world = MPI.COMM_WORLD
+        part = world.Split(world.rank > 0)
+        {first}
+        if world.rank == 2:
+            raise SystemExit
+        try:
+            commla.eye(4, comm=part)
+        except ValueError as error:
+            print(world.rank, error)
+    """
+    job = python("-c", textwrap.dedent(script), ranks=4)
+    assert_success(job)
+    assert sorted(re.findall(r"(\d) rank \d cannot join", job.stdout)) == ["1", "3"]
+
+
+def test_a_notice_reaches_the_ranks_that_have_no_link_to_the_one_that_left():
+    script = """
+        others = world.Split(world.rank == 0)
+        if world.rank:
+            try:
+                commla.norm(A)
+            except ValueError as error:
+                print(error)
+            others.Barrier()
+    """
+    job = job_of(script, ranks=4)
+    assert_success(job)
+    assert job.stdout.count("rank 0 cannot join") == 3
+
+
+def test_mpi4pys_own_abort_is_not_put_off():
+    job = job_of("sys.exit(3) if world.rank else world.recv()", "-m", "mpi4py")
+    assert job.returncode == 3
+
+
+def test_a_long_wait_is_reported_once():
+    script = """
+        from commla.comm import partners
+        partners.PATIENCE_SECONDS = 1
+        other = world.Dup()
+        for call in lambda: commla.norm(A), lambda: commla.eye(2, comm=other):
+            time.sleep(3 * world.rank)
+            call()
+    """
+    job = job_of(script)
+    assert_success(job)
+    calls = re.findall(
+        r"commla: rank 0 has waited 1 s for the other ranks to enter (.*)", job.stderr
+    )
+    assert calls == ["norm", "their first call"]
+
+
+@pytest.mark.skipif(IS_OPEN_MPI, reason="these are MPICH's networks")
+@pytest.mark.parametrize("network", ["ofi", "ucx"])
+def test_ranks_that_end_at_different_times_on_a_network(network):
+    """OFI fails on a message to a rank in MPI_Finalize, and UCX warns of any that is left over."""
+    variables = {"MPIR_CVAR_NOLOCAL": "1", "MPIR_CVAR_CH4_NETMOD": network}
+    if python("-c", "from mpi4py import MPI", **variables).returncode:
+        pytest.skip(f"this MPICH has no {network}")
+    script = """
+        commla.eye(9, comm=(freed := world.Dup()))
+        time.sleep(0.5 * world.rank)
+        freed.Free()
+    """
+    job = job_of(script, ranks=3, **variables)
+    assert_success(job)
+    assert not re.search("not matched|not returned", job.stdout + job.stderr)
 
 
 @pytest.mark.parametrize(
@@ -169,7 +326,7 @@ def test_a_job_killed_while_it_saves(tmp_path, number):
 
 
 def test_the_launcher_of_another_mpi():
-    foreign = "mpiexec.mpich" if "Open MPI" in library_version() else "mpiexec.openmpi"
+    foreign = "mpiexec.mpich" if IS_OPEN_MPI else "mpiexec.openmpi"
     if not shutil.which(foreign):
         pytest.skip(f"needs Debian's {foreign}")
     command = [foreign, "-n", "2", sys.executable, "-c", "import commla; commla.eye(2)"]

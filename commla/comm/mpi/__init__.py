@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from commla.comm.mpi import ending, launcher, signals
+from commla.comm.mpi import launcher
 
 
 class _OnDemand:
@@ -21,14 +21,7 @@ if TYPE_CHECKING:
 else:
     MPI, Comm = _OnDemand(), object
 
-__all__ = ["MPI", "Comm", "end_the_job_on_failure", "library_version", "require_matching_launcher"]
-
-
-def end_the_job_on_failure() -> None:
-    """Hook into Python's ways of ending. This does not start MPI."""
-    launcher.claim_rank()
-    ending.abort_on_uncaught_exceptions()
-    signals.watch()
+__all__ = ["MPI", "Comm", "library_version", "require_matching_launcher"]
 
 
 def library_version() -> str:

@@ -1,12 +1,13 @@
 """What the launcher tells a process through its environment, before MPI has started."""
 
 import os
+import re
 import sys
 from importlib import metadata
 from importlib.util import find_spec
 
 OPEN_MPI, HYDRA, SRUN = "OMPI_COMM_WORLD_SIZE", "PMI_SIZE", "SLURM_STEP_NUM_TASKS"
-RANK_VARIABLES = {OPEN_MPI: "OMPI_COMM_WORLD_RANK", HYDRA: "PMI_RANK", SRUN: "SLURM_PROCID"}
+LOCAL_SIZE_VARIABLES = ("MPI_LOCALNRANKS", "OMPI_COMM_WORLD_LOCAL_SIZE", "PALS_LOCAL_SIZE")
 CLAIM = "_COMMLA_RANK_PID"
 
 
@@ -24,8 +25,16 @@ def processes() -> int:
     return int(os.environ[name]) if (name := size_variable()) else 1
 
 
-def rank() -> int:
-    return int(os.getenv(RANK_VARIABLES[name], "0")) if (name := size_variable()) else 0
+def ranks_on_node() -> int:
+    """A sub-communicator shows only some of a node's ranks; launchers know them all."""
+    if count := next(filter(None, map(os.getenv, LOCAL_SIZE_VARIABLES)), None):
+        return int(count)
+    step = os.getenv("SLURM_STEP_TASKS_PER_NODE")  # "4(x2),3" stands for 4, 4 and 3
+    if not step or os.getenv("SLURM_PTY_PORT"):
+        return 1
+    runs = re.findall(r"(\d+)(?:\(x(\d+)\))?", step)
+    counts = [int(count) for count, nodes in runs for _ in range(int(nodes or 1))]
+    return counts[int(os.getenv("SLURM_NODEID", "0"))]
 
 
 def claim_rank() -> None:
