@@ -125,6 +125,18 @@ def test_calls_follow_the_callers_stream():
     assert_close(spread(a) @ spread(a), a @ a)
 
 
+def test_a_stream_chosen_by_use_stays_current():
+    cuda, a, s = cuda_backend().xp.cuda, needs_pivoting(40), definite(40)
+    before, chosen = cuda.get_current_stream(), cuda.Stream(non_blocking=True).use()
+    try:
+        with commla.options(block_size=8):
+            assert_lu_of(a, commla.lu_factor(spread(a), grid=(SIZE, 1, 1)))
+            assert_close(commla.cholesky(spread(s), grid=(1, SIZE, 1)), scipy.linalg.cholesky(s))
+        assert cuda.get_current_stream() is chosen
+    finally:
+        before.use()
+
+
 @pytest.mark.parametrize(("ops", "order", "dtype"), with_dtypes(["NN", "HT", "CH"], "CF"))
 def test_offloading_more_than_the_gpu_may_hold(ops, order, dtype, monkeypatch):
     from commla.backend.cuda import offload

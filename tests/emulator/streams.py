@@ -2,6 +2,7 @@
 
 import itertools
 from collections import deque
+from types import SimpleNamespace
 
 _numbers = itertools.count()
 
@@ -33,12 +34,18 @@ class Stream:
     def wait_event(self, event):
         self.submit(event.synchronize)
 
-    def __enter__(self):
-        _entered.append(self)
+    def use(self):
+        _state.current = self
         return self
 
+    def __enter__(self):
+        _state.entered.append(self)
+        return self.use()
+
     def __exit__(self, *_):
-        _entered.pop()
+        """As in CuPy 14.2, back to the enclosing `with`, even if `use` chose another since."""
+        _state.entered.pop()
+        _state.entered[-1].use()
 
 
 class Event:
@@ -54,8 +61,9 @@ class Event:
 
 
 def current():
-    return _entered[-1]
+    return _state.current
 
 
 ALL = []
-_entered = [Stream()]
+Stream.null = Stream()
+_state = SimpleNamespace(current=Stream.null, entered=[Stream.null])

@@ -61,11 +61,13 @@ class Streams:
         if self.forked or not pieces:
             yield
             return
-        with self._urgent:
-            self._urgent.wait_event(start)
+        self._urgent.wait_event(start)
+        # Leaving `with stream` would return to the last `with`, and forget the caller's `use()`.
+        try:
+            self._urgent.use()
             self.forked = True
-            try:
-                yield
-            finally:
-                self.forked = False
-                callers.wait_event(mark())
+            yield
+        finally:
+            self.forked, end = False, mark()
+            callers.use()
+            callers.wait_event(end)
