@@ -10,7 +10,7 @@ import numpy as np
 import scipy.linalg
 from numpy.typing import NDArray
 
-from commla.backend import regions
+from commla.backend import getrf, regions
 from commla.backend.base import Backend, Copy, DType
 from commla.backend.blas import (
     INTEGER,
@@ -205,17 +205,16 @@ class HostBackend(Backend):
         return int(info[0])
 
     def lu(self, a: Array) -> tuple[list[int], int]:
-        swaps, info = np.zeros(min(a.shape), INTEGER), np.zeros(1, INTEGER)
-        if a.size:
-            columns = a if is_column_major(a) else self.allocate(a.shape, a.dtype)
-            if columns is not a:
-                self.copy(a, columns)
-            routine("getrf", a.dtype)(
-                *map(integer, a.shape), *matrix(columns), address(swaps), address(info)
-            )
-            if columns is not a:
-                self.copy(columns, a)
-        return (swaps - 1).tolist(), int(info[0])
+        if a.size == 0:
+            return [], 0
+        columns = a if is_column_major(a) else self.allocate(a.shape, a.dtype)
+        if columns is not a:
+            self.copy(a, columns)
+        swaps = getrf.factor(self, columns)
+        if columns is not a:
+            self.copy(columns, a)
+        zeros = np.flatnonzero(a.diagonal() == 0)
+        return swaps.tolist(), int(zeros[0]) + 1 if zeros.size else 0
 
     def swap_rows(self, a: Array, swaps: Sequence[int] | Array) -> None:
         if a.size == 0 or len(swaps) == 0:
