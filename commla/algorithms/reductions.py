@@ -1,7 +1,7 @@
 """Small results from a whole matrix, with the same bits on every rank."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -59,16 +59,24 @@ def column_products(A: Shards, B: Shards) -> NDArray[Any]:
 
 
 def over_columns(
-    A: Shards, measure: Callable[[Array], Array], operation: str, dtype: DTypeLike = np.float64
+    A: Shards,
+    measure: Callable[..., Array],
+    operation: str,
+    dtype: DTypeLike = np.float64,
+    by_column: Sequence[NDArray[Any]] = (),
 ) -> NDArray[Any]:
-    """The "sum", "max" or "min" down each column of `measure`."""
+    """The "sum", "max" or "min" down each column of `measure`.
+
+    That gets some entries, and then their columns' values from each vector in `by_column`.
+    """
     combiner, start = _COMBINERS[operation]
     totals = np.full(A.shape[1], start, dtype)
     with np.errstate(all="ignore"):
         for _, cols, array in A.blocks():
             for strip in A.backend.strips(array):
-                part = getattr(measure(array[strip]), operation)(axis=0)
                 at = cols[strip[1]]
+                values = (A.backend.from_host(vector[None, at]) for vector in by_column)
+                part = getattr(measure(array[strip], *values), operation)(axis=0)
                 totals[at] = combiner(totals[at], A.backend.to_host(part))
     if operation == "sum":
         return A.context.combine(totals, operation)

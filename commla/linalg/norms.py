@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from commla.algorithms.reductions import frobenius_norm, over_columns
 from commla.algorithms.slabs import slab_bytes
 from commla.algorithms.svd import tall_svd
+from commla.backend import Array
 from commla.checks import Call
 from commla.comm.shards import Shards
 from commla.matrix import DistMatrix
@@ -25,11 +26,33 @@ def norm(
     keepdims: bool = False,
     check_finite: bool = True,
 ) -> Any:
-    """A norm, with the same bits on every rank.
+    """A norm of the matrix, or of each row or column, with the same bits on every rank.
 
-    Of the matrix: "fro" (the default), 1, -1, inf or -inf; or 2, -2 and "nuc", for which one rank
-    takes the SVD of a triangle of order `min(a.shape)`. With an integer `axis`, a NumPy vector of
-    the p-norms of the columns (0) or the rows (1).
+    No power on the way to it overflows or underflows.
+
+    Parameters
+    ----------
+    a : DistMatrix or ndarray
+        An ndarray goes to `scipy.linalg.norm`.
+    ord : float or {"fro", "nuc"}, optional
+        For the matrix: "fro" (the default), 1, -1, inf or -inf; or 2, -2 and "nuc", for which one
+        rank takes the SVD of a triangle of order `min(a.shape)`. Along an axis: any p.
+    axis : int or pair of int, optional
+        0 for the norms of the columns, and 1 for those of the rows.
+    keepdims : bool
+        Leave the reduced axes in the result, with length one.
+    check_finite : bool
+        Refuse infinities and NaNs.
+
+    Returns
+    -------
+    float or ndarray
+
+    Examples
+    --------
+    >>> import commla
+    >>> commla.norm(commla.zeros((4, 2)) + 1e200, axis=0)
+    array([2.e+200, 2.e+200])
     """
     if isinstance(a, np.ndarray):  # such as a residual, when the right-hand side was shared
         return scipy.linalg.norm(a, ord, axis, keepdims, check_finite)
@@ -73,4 +96,22 @@ def _column_norms(A: Shards, p: float) -> NDArray[np.float64]:
         return over_columns(A, lambda x: x != 0, "sum")
     if np.isinf(p):
         return over_columns(A, abs, "max" if p > 0 else "min").clip(min=0)
-    return over_columns(A, lambda x: abs(x).astype(np.float64) ** p, "sum") ** (1 / p)
+    return _p_norms(A, p)
+
+
+@np.errstate(all="ignore")
+def _p_norms(A: Shards, p: float) -> NDArray[np.float64]:
+    """A second attempt, if the powers overflow or underflow, is in units of the dominant entry."""
+    limits = np.finfo(np.float64)
+    sums = over_columns(A, lambda x: _sizes(x) ** p, "sum")
+    is_safe = (A.shape[0] * limits.tiny / limits.eps <= sums) & (sums < np.inf)
+    if is_safe.all():
+        return sums ** (1 / p)
+    dominant = over_columns(A, _sizes, "max" if p > 0 else "min")
+    units = np.where(~is_safe & (dominant > 0) & (dominant < np.inf), dominant, 1)
+    sums = over_columns(A, lambda x, unit: (_sizes(x) / unit) ** p, "sum", by_column=[units])
+    return units * sums ** (1 / p)
+
+
+def _sizes(entries: Array) -> Array:
+    return abs(entries).astype(np.float64, copy=False)
