@@ -8,6 +8,7 @@ import commla
 
 from .support import (
     KINDS,
+    SIZE,
     assert_equal,
     assert_same_everywhere,
     definite,
@@ -120,6 +121,34 @@ def test_a_negative_eigenvalue_that_single_precision_rounds_away():
     assert np.linalg.eigvalsh(a)[0] < 0 < np.linalg.eigvalsh(a.astype("f").astype("d"))[0]
     with raises_everywhere(np.linalg.LinAlgError, "positive definite"):
         mixed(a, np.ones(2), assume_a="pos")
+
+
+def barely(sign, seed, dtype):
+    """A Hermitian matrix with one eigenvalue of ±3e-8, beside a second small one."""
+    q = np.linalg.qr(dense((24, 24), dtype, seed))[0]
+    a = q * np.r_[np.linspace(1, 0.1, 22), 1e-7 if seed % 2 else 1e-9, sign * 3e-8] @ q.conj().T
+    return (a + a.conj().T) / 2
+
+
+@pytest.mark.parametrize("dtype", "dD")
+def test_a_barely_indefinite_matrix_is_refused_whatever_the_rounding(dtype):
+    """Solutions show nothing: the small positive eigenvalue keeps x^H A x above zero."""
+    for seed in range(40):
+        a = barely(-1, seed, dtype)
+        with commla.options(block_size=8), pytest.raises(np.linalg.LinAlgError, match="definite"):
+            mixed(a, a @ np.ones(24), assume_a="pos", grid=(SIZE, 1, 1))
+
+
+@pytest.mark.parametrize("dtype", "dD")
+def test_a_barely_definite_matrix_is_solved(dtype):
+    refined = 0
+    for seed in range(1, 20, 2):
+        a, b = barely(1, seed, dtype), dense((24,), dtype)
+        x, report = mixed(a, b, assume_a="pos")
+        assert backward_error(a, x, b) <= 4 * EPSILON
+        assert report.fallback != "the matrix is not positive definite"
+        refined += report.fallback is None
+    assert refined
 
 
 @pytest.mark.filterwarnings("error")

@@ -2,6 +2,10 @@
 
 Plain refinement needs factors that err by less than 1 / cond(A), which TF32 factors of a large
 matrix seldom do. This spends a step on each direction in which they err by more.
+
+For a matrix that is said to be positive definite, the corrections are conjugate instead (CG). Their
+steps then test that claim, which rounded factors cannot: while every z^H A z is positive, the
+residual's part along a negative eigenvector cannot shrink, so a random column cannot converge.
 """
 
 import math
@@ -39,9 +43,10 @@ class Refinement:
 
     @np.errstate(all="ignore")
     def __init__(
-        self, B: Shards, dtype: np.dtype[Any], single: np.dtype[Any], reserved: int
+        self, B: Shards, dtype: np.dtype[Any], single: np.dtype[Any], definite: bool, reserved: int
     ) -> None:
         (n, k), context = B.shape, B.context
+        self.definite, self.shows_indefinite = definite, False
         layout = default_layout((n, k + 1), context.size)
         nbytes = layout.largest_cell * dtype.itemsize
         require_room(context, reserved + (OTHER_MATRICES + 2) * nbytes)
@@ -77,6 +82,8 @@ class Refinement:
                 if not (active := backward_errors() > epsilon / 2).any():
                     break
                 directions.append(self._step(R, active, directions, multiply, solve))
+                if self.shows_indefinite:
+                    return Outcome(iterations + len(directions), None, 0)
             iterations += len(directions)
             # The steps' residual drifts from the true one, by which alone a solution is judged.
             multiply(X, R)
@@ -95,28 +102,34 @@ class Refinement:
         multiply: Operator,
         solve: Operator,
     ) -> tuple[Shards, Shards]:
-        """Correct the `active` columns along Z, where Q = A Z is orthonormal to the earlier Qs."""
+        """Correct the `active` columns along Z, with Q = A Z.
+
+        The Zs are orthonormal in the inner product of A if it is definite, and else of A^H A.
+        """
         Z, Q = R.new(), R.new()
         self.low.local[...] = R.local * self._mine(_ratio(active, _one_norms(R)))
         solve(self.low, self.low)
         Z.local[...] = self.low.local
-        multiply(Z, Q)
-        for earlier_z, earlier_q in directions:
-            along = self._mine(column_products(earlier_q, Q))
-            Z.local[...] -= earlier_z.local * along
-            Q.local[...] -= earlier_q.local * along
-        inverse_lengths = self._mine(_ratio(active, np.sqrt(column_products(Q, Q).real)))
+        if self.definite:
+            for earlier_z, earlier_q in directions:
+                Z.local[...] -= earlier_z.local * self._mine(column_products(earlier_q, Z))
+            multiply(Z, Q)
+        else:
+            multiply(Z, Q)
+            for earlier_z, earlier_q in directions:
+                along = self._mine(column_products(earlier_q, Q))
+                Z.local[...] -= earlier_z.local * along
+                Q.local[...] -= earlier_q.local * along
+        dual = Z if self.definite else Q
+        squares = column_products(dual, Q).real
+        self.shows_indefinite = bool((squares < 0).any())
+        inverse_lengths = self._mine(_ratio(active, np.sqrt(squares)))
         Z.local[...] *= inverse_lengths
         Q.local[...] *= inverse_lengths
-        along = self._mine(column_products(Q, R))
+        along = self._mine(column_products(dual, R))
         self.X.local[...] += Z.local * along
         R.local[...] -= Q.local * along
         return Z, Q
-
-    @np.errstate(all="ignore")
-    def shows_indefinite(self) -> bool:
-        """Whether some solution has x^H A x = x^H b < 0."""
-        return bool((column_products(self.X, self.B).real < 0).any())
 
     @np.errstate(all="ignore")
     def store(self, X: Shards, factor: float) -> None:

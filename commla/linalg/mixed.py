@@ -64,7 +64,7 @@ def _refined(
     reserved: int,
 ) -> SolveReport:
     single = SINGLE[A.dtype.char]
-    refinement = Refinement(system.B, A.dtype, single, reserved)
+    refinement = Refinement(system.B, A.dtype, single, structure.is_definite, reserved)
     reserved += refinement.workspace_bytes
     with allocating(A.context, A.layout):
         low = A.new(dtype=single, row_major=A.row_major and structure.is_definite, padded=True)
@@ -91,11 +91,11 @@ def _refined(
 
     solve = partial((factored.T if transposed else factored).solve, reserved=reserved)
     iterations, error, condition = refinement.run(multiply, solve, scale * norm)
+    if refinement.shows_indefinite:
+        return SolveReport(A.dtype, iterations, fallback="the matrix is not positive definite")
     if error is None:
         return SolveReport(A.dtype, iterations, fallback="the refinement did not converge")
     if not is_surely_regular(condition, A.shape[0], A.dtype):
         return SolveReport(A.dtype, iterations, fallback="the matrix may be ill-conditioned")
-    if structure.is_definite and refinement.shows_indefinite():
-        return SolveReport(A.dtype, iterations, fallback="the matrix is not positive definite")
     refinement.store(system.X, scale)
     return SolveReport(single, iterations, error)
