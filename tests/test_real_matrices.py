@@ -11,7 +11,7 @@ from scipy.linalg import LinAlgWarning
 import commla
 
 from .launch import ROOT
-from .support import RANK, assert_equal, assert_solves, dense, raises_everywhere
+from .support import RANK, assert_close, assert_equal, assert_solves, dense, raises_everywhere
 
 FOLDER = ROOT.parent / "shared" / "matrices"
 pytestmark = [
@@ -79,3 +79,13 @@ def test_the_rectangular_matrix():
     with raises_everywhere(ValueError, "square"):
         commla.solve(A, b)
     assert_solves(a.T @ a, commla.solve(A.T @ A, A.T @ b, assume_a="pos"), a.T @ b)
+
+
+@pytest.mark.ranks(1, 2)
+def test_least_squares_with_the_rank_deficient_matrix():
+    A, a = load("dwt_878")
+    b = dense((878,))
+    x, _, rank, _ = commla.lstsq(A, b)
+    expected, _, numpys_rank, _ = np.linalg.lstsq(a, b)
+    assert rank == numpys_rank == 850
+    assert_close(x, expected, ulps=1e5)

@@ -25,12 +25,27 @@ class TallSVD(NamedTuple):
 
 
 def tall_svd(A: Shards, overwrite: bool, reserved: int = 0) -> TallSVD:
-    n, context, backend = A.shape[1], A.context, A.backend
-    require_room(context, reserved + SQUARES * n * n * A.dtype.itemsize)
-    Q, R = qr(A, n, overwrite=overwrite, reserved=reserved)
+    Q, R = _qr(A, True, overwrite, reserved)
     assert Q is not None
+    return TallSVD(Q, *_triangle_svd(R))
+
+
+def right_singular_vectors(A: Shards) -> Shards:
+    """V alone, which needs no Q."""
+    _, R = _qr(A, False, False, 0)
+    return _triangle_svd(R)[2]
+
+
+def _qr(A: Shards, form_q: bool, overwrite: bool, reserved: int) -> tuple[Shards | None, Shards]:
+    n = A.shape[1]
+    require_room(A.context, reserved + SQUARES * n * n * A.dtype.itemsize)
+    return qr(A, n, form_q, overwrite, reserved)
+
+
+def _triangle_svd(R: Shards) -> tuple[Shards, NDArray[Any], Shards]:
+    n, context, backend = R.shape[1], R.context, R.backend
     (R,) = finish(fetch((R, whole(R.shape, (0,)))))
-    U, V, s = R.new(), R.new(), np.empty(n, np.finfo(A.dtype).dtype)
+    U, V, s = R.new(), R.new(), np.empty(n, np.finfo(R.dtype).dtype)
     with Agreement(context, "svd"):
         if R.cells and n:
             if not backend.is_finite(R.local):  # LAPACK may never return from such a matrix
@@ -38,4 +53,4 @@ def tall_svd(A: Shards, overwrite: bool, reserved: int = 0) -> TallSVD:
             U.local[...], values, vh = backend.xp.linalg.svd(R.local)
             V.local[...], s[:] = vh.conj().T, backend.to_host(values)
     finish(context.broadcast(s, 0))
-    return TallSVD(Q, U, s, V)
+    return U, s, V

@@ -5,9 +5,10 @@ from typing import Any
 import numpy as np
 
 from commla.algorithms import qr as qr_algorithm
-from commla.algorithms.svd import tall_svd
+from commla.algorithms.svd import TallSVD, tall_svd
 from commla.arithmetic import as_given
 from commla.checks import Call, shards_of
+from commla.comm.shards import Shards
 from commla.linalg.norms import norm
 from commla.linalg.products import matmul
 from commla.linalg.right_hand_side import RightHandSide
@@ -24,10 +25,40 @@ def qr(
     pivoting: bool = False,
     check_finite: bool = True,
 ) -> tuple[DistMatrix, ...]:
-    """`(Q, R)` with `a = Q R`, at any condition number. R's diagonal is real and not negative.
+    """The factorization `a = Q R`, with Q orthonormal to rounding at any condition number.
 
-    Q is square unless `mode="economic"`, which a tall matrix wants. `mode="r"` returns `(R,)`.
-    There is no `pivoting` and no "raw" mode, and `lwork` has no effect.
+    Parameters
+    ----------
+    a : (m, n) DistMatrix
+    overwrite_a : bool
+        Allow `a` to be destroyed.
+    lwork : int, optional
+        Has no effect.
+    mode : {"full", "economic", "r"}
+        "economic", which a tall matrix wants, keeps `min(m, n)` columns of Q and rows of R.
+    pivoting : bool
+        Must be False.
+    check_finite : bool
+        Refuse infinities and NaNs.
+
+    Returns
+    -------
+    Q : DistMatrix
+        Left out with `mode="r"`, whose result is `(R,)`.
+    R : DistMatrix
+        Upper triangular, with a diagonal that is real and not negative.
+
+    References
+    ----------
+    J. Demmel, L. Grigori, M. Hoemmen and J. Langou, "Communication-optimal parallel and sequential
+    QR and LU factorizations", SIAM Journal on Scientific Computing 34(1), 2012.
+
+    Examples
+    --------
+    >>> import commla
+    >>> Q, R = commla.qr(commla.random((100, 5)), mode="economic")
+    >>> Q.shape, R.shape
+    ((100, 5), (5, 5))
     """
     with Call("qr", a) as call:
         A = call.matrix("a", a)
@@ -58,11 +89,40 @@ def lstsq(
     check_finite: bool = True,
     lapack_driver: str | None = None,
 ) -> tuple[Any, Any, int, Any]:
-    """`(x, residues, rank, s)`, where x is the shortest vector that minimizes `|b - a x|`.
+    """The shortest x that minimizes `|b - a x|`.
 
-    Singular values `s` below `cond` times the largest count as zero. `residues` holds the squared
-    norm of each residual if `a` is tall and of full rank, and is empty otherwise. One rank takes
-    the SVD of a triangle of order `min(a.shape)`, whatever the `lapack_driver`.
+    Parameters
+    ----------
+    a : (m, n) DistMatrix
+    b : DistMatrix or ndarray
+        Of shape (m, k), or a vector. An ndarray must be the same on every rank.
+    cond : float, optional
+        Singular values up to `cond` times the largest count as zero. The default is NumPy's:
+        `max(m, n) ε`, with the ε of double precision, in which a single-precision `a` is solved
+        if it may be rank-deficient. A negative value stands for the ε of `a`.
+    overwrite_a, overwrite_b : bool
+        Allow the argument to be destroyed.
+    check_finite : bool
+        Refuse infinities and NaNs.
+    lapack_driver : {"gelsd", "gelsy", "gelss"}, optional
+        All are the same method: a QR factorization, and the SVD of its triangle on one rank.
+
+    Returns
+    -------
+    x : DistMatrix or ndarray
+        Of the same kind as `b`.
+    residues : ndarray
+        The squared norm of each residual if `a` is tall and of full rank, and otherwise empty.
+    rank : int
+    s : ndarray or None
+        The singular values, falling. With "gelsy" it is None, and `residues` is empty.
+
+    Examples
+    --------
+    >>> import commla, numpy as np
+    >>> x, _, rank, _ = commla.lstsq(commla.zeros((6, 4)) + 1, np.full(6, 8.0))
+    >>> rank, x.round(6)
+    (1, array([2., 2., 2., 2.]))
     """
     with Call("lstsq", a) as call:
         A, B = call.matrix("a", a), call.operand("b", b)
@@ -74,31 +134,52 @@ def lstsq(
             )
         if lapack_driver not in DRIVERS:
             raise ValueError(f'LAPACK driver "{lapack_driver}" is not found')
-        cond = -1 if cond is None else float(cond)
+        cond = None if cond is None else float(cond)
         call.depends_on(cond=cond, lapack_driver=lapack_driver)
         call.flags(overwrite_a=overwrite_a)
         if check_finite:
             call.finite(A, B)
         if overwrite_a:
             A = call.apart(call.overwritable(A), B)
-    if A.dtype != dtype:
-        A, overwrite_a = DistMatrix(A).astype(dtype).shards, True
-    svd = tall_svd(A if m >= n else A.H, overwrite_a, call.reserved_bytes)
+    svd, cond = _svd_and_cutoff(A if m >= n else A.H, dtype, cond, overwrite_a, call.reserved_bytes)
     Q, U, V, rhs = map(DistMatrix, (svd.Q, svd.U, svd.V, B))
-    cutoff = (np.finfo(dtype).eps if cond < 0 else cond) * svd.s.max(initial=0)
+    cutoff, real = cond * svd.s.max(initial=0), np.finfo(dtype).dtype
     rank = int(np.count_nonzero(svd.s > cutoff))
     U, s, V = U[:, :rank], svd.s[:rank, None], V[:, :rank]
-    residues = np.empty(0, s.dtype)
+    residues = np.empty(0, real)
     if m >= n:  # a = Q U s V^H
         projection = Q.H @ rhs
         x = V @ (U.H @ projection / s)
         if m > n and rank == n:
-            residual = matmul(Q, projection, out=rhs.astype(dtype), alpha=-1, beta=1)
-            residues = norm(residual, axis=0, check_finite=False) ** 2
+            residual = matmul(Q, projection, out=rhs.astype(Q.dtype), alpha=-1, beta=1)
+            residues = norm(residual, axis=0, check_finite=False).astype(real) ** 2
             residues = residues[0] if np.ndim(b) == 1 else residues
     else:  # a = V s U^H Q^H
         x = Q @ (U @ (V.H @ rhs / s))
+    x = x if x.dtype == dtype else x.astype(dtype)
     x = x if shards_of(b) else as_given(x.shards, b)
     if lapack_driver == "gelsy":
-        return x, np.empty(0, s.dtype), rank, None
-    return x, residues, rank, svd.s
+        return x, np.empty(0, real), rank, None
+    return x, residues, rank, svd.s.astype(real)
+
+
+def _svd_and_cutoff(
+    A: Shards, dtype: np.dtype[Any], cond: float | None, overwrite: bool, reserved: int
+) -> tuple[TallSVD, float]:
+    """The SVD of a matrix that is not wide, in `dtype` or better, and the `cond` that applies."""
+
+    def svd_in(dtype: np.dtype[Any], overwrite: bool) -> TallSVD:
+        M = A if A.dtype == dtype else DistMatrix(A).astype(dtype).shards
+        return tall_svd(M, overwrite or M is not A, reserved)
+
+    m, epsilon, double = A.shape[0], float(np.finfo(dtype).eps), np.result_type(dtype, np.float64)
+    if cond is not None:
+        return svd_in(dtype, overwrite), epsilon if cond < 0 else cond
+    cond = m * float(np.finfo(double).eps)
+    # With single precision's ε, a million rows would cut at a tenth of the largest value.
+    if dtype != double:
+        svd = svd_in(dtype, overwrite=False)
+        if (svd.s > min(m * epsilon, epsilon**0.5) * svd.s.max(initial=0)).all():
+            return svd, cond
+        del svd
+    return svd_in(double, overwrite), cond
