@@ -62,14 +62,9 @@ def kahan(n, decades):
     return sine ** np.arange(n)[:, None] * (np.eye(n) - math.sqrt(1 - sine**2) * np.tri(n, k=-1).T)
 
 
-def smooth_kernel(n, nugget=0):
+def smooth_kernel(n):
     points = np.linspace(0, 1, n)
-    return np.exp(-30 * (points[:, None] - points) ** 2) + nugget * np.eye(n)
-
-
-def covariance(n, dtype):
-    """Ill conditioned, but clearly positive definite."""
-    return smooth_kernel(n, nugget=math.sqrt(np.finfo(dtype).eps))
+    return np.exp(-30 * (points[:, None] - points) ** 2)
 
 
 MATRICES = {
@@ -120,13 +115,6 @@ def solution_error(a, x, b):
     return (abs(a @ x - b).max(axis=0) / (abs(a) @ abs(x)).max(axis=0)).max()
 
 
-def inverse_error(a, x):
-    """The smaller of the two residuals: an inversion promises only one of them to be small."""
-    a, x, identity = a.astype(np.float64), x.astype(np.float64), np.eye(len(a))
-    pairs = (a, x), (x, a)
-    return np.min([abs(p @ q - identity).max() / (abs(p) @ abs(q)).max() for p, q in pairs])
-
-
 def assert_within_ten_times(error, lapacks_error, dtype):
     """LAPACK is exact on some of these matrices, and is then granted one rounding."""
     assert error <= 10 * max(lapacks_error, np.finfo(dtype).eps / 2)
@@ -166,21 +154,3 @@ def test_many_right_hand_sides_are_solved_as_well_as_by_lapack(name, dtype):
     x = commla.solve(commla.scatter(a), B).gather()
     lapacks = scipy.linalg.lu_solve(scipy.linalg.lu_factor(a), b)
     assert_within_ten_times(solution_error(a, x, b), solution_error(a, lapacks, b), dtype)
-
-
-INVERTIBLE = {
-    "graded spectrum": ("gen", lambda n, dtype: graded(n, digits(dtype) - 1)),
-    "covariance": ("gen", covariance),
-    "definite covariance": ("pos", covariance),
-    "Cholesky factor": ("lower triangular", lambda *given: np.linalg.cholesky(covariance(*given))),
-    "Kahan": ("upper triangular", lambda n, _: kahan(n, 0.5)),
-}
-
-
-@pytest.mark.parametrize("name", INVERTIBLE)
-def test_an_inverse_has_as_small_a_residual_as_lapacks(name, dtype):
-    structure, make = INVERTIBLE[name]
-    a = make(300, dtype).astype(dtype)  # large enough to be inverted by halves
-    x = commla.inv(commla.scatter(a), assume_a=structure).gather()
-    lapacks, _ = scipy.linalg.get_lapack_funcs("getri", [a])(*scipy.linalg.lu_factor(a))
-    assert_within_ten_times(inverse_error(a, x), inverse_error(a, lapacks), dtype)

@@ -1,8 +1,7 @@
 """Inverses in place, by sweeps along the diagonal: of a triangle, and from two factors.
 
 A triangle's inverse X solves T X = I, right-looking, with each finished block row of X taking the
-place of T's. The inverse of a product of triangles is the sum of the products of such blocks. The
-three take n^3 / 3, 2 n^3 / 3 and 4 n^3 / 3 flops.
+place of T's. The three take n^3 / 3, 2 n^3 / 3 and 4 n^3 / 3 flops.
 """
 
 from collections.abc import Iterable
@@ -19,6 +18,7 @@ from commla.algorithms.trapezoid import (
     copy_lower,
     diagonal_block_size,
     fill_diagonal,
+    fill_lower,
     halves,
     zero_above,
 )
@@ -63,15 +63,18 @@ def invert_from_cholesky(L: Shards, reserved: int = 0) -> None:
 
 @phase("inverse")
 def invert_from_lu(LU: Shards, order: Indices, reserved: int = 0) -> None:
-    """LU = A^-1 = U^-1 L^-1 P, for A[order] = L U."""
-    panels, taken = _panels(LU, reserved)
+    """LU = A^-1 = X P, for A[order] = L U.
+
+    X solves X L = U^-1, as in LAPACK. The product U^-1 L^-1 would leave a larger X A - I.
+    """
+    invert_triangle(Triangle(LU, lower=False), reserved)
+    panels, taken = _panels(LU, reserved, forward=False)
     for k in panels:
-        X1 = _block_row_of_inverse(Triangle(LU, lower=True, unit=True), k, taken)
-        Y1 = _block_row_of_inverse(Triangle(LU.T, lower=True), k, taken).T
-        done = LU[: k.stop, : k.stop]
-        done[k].scale(0)
-        done[:, k].scale(0)
-        matmul(Y1, X1, done, 1, 1, reserved=taken)
+        # X1 = (Y1 - X2 L21) L11^-1, where Y1 is this block column of U^-1
+        X1, L1, width = LU[:, k], LU[k.start :, k].copy(), k.stop - k.start
+        fill_lower(X1, 0, -k.start - 1)
+        matmul(LU[:, k.stop :], L1[width:], X1, -1, 1, reserved=taken)
+        solve_triangular([Triangle(L1[:width].T, lower=False, unit=True)], X1.T, taken)
     columns = LU.T
     permute_rows(columns, order.argsort(), columns, reserved)
 

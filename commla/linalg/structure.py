@@ -33,20 +33,27 @@ NAMES = ("general", "banded", "positive definite", *MIRRORED, *BANDS)
 
 
 class Structure:
-    def __init__(self, call: Call, assume_a: str | None, lower: bool) -> None:
-        self.name, self.lower = ALIASES.get(assume_a, str(assume_a)), bool(lower)
-        if self.name not in NAMES:
+    def __init__(self, name: str, lower: bool) -> None:
+        self.name, self.lower = name, lower
+        self.is_definite = name == "positive definite"
+        self.is_triangular = name.endswith("triangular")
+        self.is_mirrored = name in MIRRORED
+        self.changes_entries = self.is_mirrored or name in BANDS
+
+    @staticmethod
+    def assumed(call: Call, assume_a: str | None, lower: bool) -> "Structure":
+        """From a caller's arguments."""
+        name = ALIASES.get(assume_a, str(assume_a))
+        if name not in NAMES:
             raise ValueError(f"{assume_a!r} is not a recognized matrix structure")
-        call.depends_on(assume_a=self.name, lower=self.lower)
-        self.is_definite = self.name == "positive definite"
-        self.is_triangular = self.name.endswith("triangular")
-        self.changes_entries = self.name in MIRRORED or self.name in BANDS
+        call.depends_on(assume_a=name, lower=bool(lower))
+        return Structure(name, bool(lower))
 
     def impose(self, A: Shards) -> None:
         """Overwrite the entries that are not read with those that the structure implies."""
         if self.name in BANDS:
             keep_band(A, *BANDS[self.name])
-        if self.name in MIRRORED:
+        if self.is_mirrored:
             mirror_lower(A if self.lower else A.T, conjugate=self.name == "hermitian")
 
     def norm(self, A: Shards) -> float:

@@ -7,16 +7,12 @@ import numpy as np
 from scipy.linalg import LinAlgWarning
 
 from commla.algorithms.condition import estimate_condition
-from commla.algorithms.inverse import (
-    invert_from_cholesky,
-    invert_from_lu,
-    invert_triangle,
-    sweep_plan,
-)
-from commla.algorithms.triangle import mirror_lower
+from commla.algorithms.inverse import sweep_plan
+from commla.algorithms.pattern import find_pattern
 from commla.checks import Call
 from commla.comm.tasks import finish
 from commla.comm.transfer import Move, transfer
+from commla.linalg.inversion import invert, invert_if_definite
 from commla.linalg.mixed import SolveReport, solve_mixed
 from commla.linalg.norms import matrix_norm
 from commla.linalg.right_hand_side import RightHandSide, System
@@ -39,18 +35,58 @@ def solve(
     precision: str = "full",
     full_output: bool = False,
 ) -> Any:
-    """Solve `a x = b`, or `a^T x = b` if `transposed`.
+    """Solve `a x = b`.
 
-    `assume_a` takes SciPy's structures. "pos" uses Cholesky; it, "sym" and "her" read only the
-    triangle that `lower` names. Raises LinAlgError if `a` is singular, and warns if it is so
-    ill-conditioned that the solution may have no correct digit.
+    Parameters
+    ----------
+    a : (n, n) DistMatrix
+    b : DistMatrix or ndarray
+        Of shape (n, k), or a vector. An ndarray must be the same on every rank.
+    lower : bool
+        Which triangle is read with "pos", "sym" and "her".
+    overwrite_a, overwrite_b : bool
+        Allow the argument to be destroyed.
+    check_finite : bool
+        Refuse infinities and NaNs.
+    assume_a : str, optional
+        One of SciPy's structures; none is detected. "pos" uses Cholesky.
+    transposed : bool
+        Solve `a^T x = b`.
+    out : DistMatrix, optional
+        Takes the solution.
+    grid : (rows, cols, layers), optional
+        Overrules the factorization's planner.
+    precision : {"full", "mixed"}
+        "mixed" factors in single precision and refines the solution to the backward error of
+        double precision. If that fails, it factors again in double.
+    full_output : bool
+        Return `(x, report)`.
 
-    `precision="mixed"` factors in single precision and refines the solution to the backward error
-    of double precision; if that fails, it factors again in double. With `full_output`, the result
-    is `(x, report)`, and the `SolveReport` says what was done.
+    Returns
+    -------
+    x : DistMatrix or ndarray
+        Of the same kind as `b`.
+    report : SolveReport
+        What was done. Only with `full_output`.
+
+    Raises
+    ------
+    LinAlgError
+        If `a` is singular, or with "pos", not positive definite.
+
+    Warns
+    -----
+    LinAlgWarning
+        If `a` is so ill-conditioned that the solution may have no correct digit.
+
+    Examples
+    --------
+    >>> import commla, numpy as np
+    >>> commla.solve(2 * commla.eye(3), np.ones(3))
+    array([0.5, 0.5, 0.5])
     """
     with Call("solve", a) as call:
-        A, structure = call.square("a", a), Structure(call, assume_a, lower)
+        A, structure = call.square("a", a), Structure.assumed(call, assume_a, lower)
         system = System(call, A, b, out, overwrite_b, check_finite)
         if check_finite:
             call.finite(A)
@@ -90,12 +126,49 @@ def inv(
     lower: bool = False,
     grid: tuple[int, int, int] | None = None,
 ) -> DistMatrix:
-    """The inverse, in the layout of `a`. Raises and warns as `solve` does."""
+    """The inverse of `a`. Raises and warns as `solve` does.
+
+    Parameters
+    ----------
+    a : (n, n) DistMatrix
+    overwrite_a : bool
+        Allow the inverse to take the place of `a`.
+    check_finite : bool
+        Refuse infinities and NaNs.
+    assume_a : str, optional
+        One of SciPy's structures. Without it, a matrix that is exactly triangular, symmetric or
+        Hermitian is treated as such, and Cholesky is tried on a Hermitian one.
+    lower : bool
+        Which triangle is read with "pos", "sym" and "her".
+    grid : (rows, cols, layers), optional
+        Overrules the factorization's planner.
+
+    Returns
+    -------
+    (n, n) DistMatrix
+        In the layout of `a`.
+
+    Notes
+    -----
+    As in LAPACK, `X a - I` is small for the inverse X. For a symmetric or Hermitian matrix, so is
+    `a X - I`.
+
+    References
+    ----------
+    J. Du Croz and N. J. Higham, "Stability of methods for matrix inversion", IMA Journal of
+    Numerical Analysis 12(1), 1992.
+
+    Examples
+    --------
+    >>> import commla
+    >>> commla.inv(4 * commla.eye(2)).diagonal()
+    array([0.25, 0.25])
+    """
     with Call("inv", a) as call:
-        A, structure = call.square("a", a), Structure(call, assume_a, lower)
+        A, structure = call.square("a", a), Structure.assumed(call, assume_a, lower)
         if check_finite:
             call.finite(A)
-        call.flags(overwrite_a=overwrite_a)
+        call.flags(overwrite_a=overwrite_a, detects_structure=assume_a is None)
         sides = call.grid(grid)
         X = call.overwritable(A) if overwrite_a else A.new(row_major=A.row_major)
         sweep_plan(X, call.reserved_bytes)  # to be refused before the factors take a's place
@@ -103,15 +176,11 @@ def inv(
         finish(transfer(Move(A, X)))
     structure.impose(X)
     norm, reserved = structure.norm(X), call.reserved_bytes
-    factored = structure.factor(X, X, True, sides, reserved)
-    first = factored.triangles[0]
-    if factored.rows is not None:
-        invert_from_lu(X, factored.rows, reserved)
-    elif structure.is_definite:
-        invert_from_cholesky(first.T, reserved)
-        mirror_lower(first.T, conjugate=True)
-    else:
-        invert_triangle(first, reserved)
+    if assume_a is None:
+        structure = Structure(find_pattern(X, reserved), lower=True)
+    may_be_definite = assume_a is None and structure.name == "hermitian"
+    if not (may_be_definite and invert_if_definite(X, sides, reserved)):
+        invert(X, structure, None if overwrite_a else A, sides, reserved)
     _warn_if_ill_conditioned(norm * matrix_norm(X, 1), X.dtype)
     return DistMatrix(X)
 
