@@ -124,31 +124,33 @@ def test_a_negative_eigenvalue_that_single_precision_rounds_away():
 
 
 def barely(sign, seed, dtype):
-    """A Hermitian matrix with one eigenvalue of ±3e-8, beside a second small one."""
-    q = np.linalg.qr(dense((24, 24), dtype, seed))[0]
-    a = q * np.r_[np.linspace(1, 0.1, 22), 1e-7 if seed % 2 else 1e-9, sign * 3e-8] @ q.conj().T
+    """Hermitian, with two eigenvalues that single precision blurs: 1e-8, and that times `sign`."""
+    q = np.linalg.qr(dense((6, 6), dtype, seed))[0]
+    a = q * np.r_[np.linspace(1, 0.1, 4), 1e-8, sign * 1e-8] @ q.conj().T
     return (a + a.conj().T) / 2
 
 
+@pytest.mark.ranks(1, 2)
 @pytest.mark.parametrize("dtype", "dD")
 def test_a_barely_indefinite_matrix_is_refused_whatever_the_rounding(dtype):
-    """Solutions show nothing: the small positive eigenvalue keeps x^H A x above zero."""
-    for seed in range(40):
+    """A few of these pass Cholesky in single precision, and have x^H A x > 0 for each solution."""
+    for seed in range(70):
         a = barely(-1, seed, dtype)
-        with commla.options(block_size=8), pytest.raises(np.linalg.LinAlgError, match="definite"):
-            mixed(a, a @ np.ones(24), assume_a="pos", grid=(SIZE, 1, 1))
+        with pytest.raises(np.linalg.LinAlgError, match="not positive definite"):
+            mixed(a, a @ np.ones(6), "unit", assume_a="pos")
 
 
 @pytest.mark.parametrize("dtype", "dD")
 def test_a_barely_definite_matrix_is_solved(dtype):
-    refined = 0
-    for seed in range(1, 20, 2):
-        a, b = barely(1, seed, dtype), dense((24,), dtype)
-        x, report = mixed(a, b, assume_a="pos")
+    fallbacks = set()
+    for seed in range(20):
+        a, b = barely(1, seed, dtype), dense((6,), dtype)
+        with commla.options(block_size=2):
+            x, report = mixed(a, b, "unit", assume_a="pos", grid=(SIZE, 1, 1))
         assert backward_error(a, x, b) <= 4 * EPSILON
-        assert report.fallback != "the matrix is not positive definite"
-        refined += report.fallback is None
-    assert refined
+        fallbacks.add(report.fallback)
+    assert None in fallbacks
+    assert "the matrix is not positive definite" not in fallbacks
 
 
 @pytest.mark.filterwarnings("error")

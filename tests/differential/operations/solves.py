@@ -69,6 +69,8 @@ def solve(case):
 def inv(case):
     structure, lower = case.pick(STRUCTURES), case.chance()
     a, stored = structured(case, structure, lower)
+    if case.chance(0.3):  # inv is to find the structure by itself
+        structure, stored = None, a
     A, keywords = case.place(stored), {"assume_a": structure, "lower": lower, "grid": case.grid()}
     X = case.call(commla.inv, A, case.overwrite(A, stored != a), case.check_finite, **keywords)
     assert X.layout == A.layout
