@@ -109,7 +109,8 @@ class Draws:
         sides = itertools.product(range(1, self.size + 1), repeat=3)
         fitting = [grid for grid in sides if math.prod(grid) <= self.size]
         full = [grid for grid in fitting if math.prod(grid) == self.size]
-        return self.pick(self.pick([[None], [None], fitting, full]))
+        square = [grid for grid in fitting if min(grid[:2]) > 1] or full
+        return self.pick(self.pick([[None], [None], fitting, full, square, square]))
 
     def rank_table(self, count):
         """`count` of the ranks, as a grid."""
