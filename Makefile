@@ -17,7 +17,7 @@ make bench    time each operation beside its peers, and write build/benchmarks.h
 make extras   install the examples' packages, without which their tests are skipped
 make clean    remove .venv and the caches
 
-Each sets up .venv by itself. Settings, as in `make demo RANKS=6`:
+Each sets up .venv by itself, and compiles what has changed. Settings, as in `make demo RANKS=6`:
   RANKS=N        ranks for the demo (default 4) or the benchmarks; for the tests, run only that launch
   ARGS="..."     arguments for the demo, pytest or the benchmarks
   MPI=system     use the machine's MPI (the default where mpiexec is on PATH or MPIEXEC is set)
@@ -26,7 +26,8 @@ Each sets up .venv by itself. Settings, as in `make demo RANKS=6`:
   CUDA=13        the CUDA version of the CuPy that the GPU targets install (default 12)
   PYTHON=path    the interpreter, 3.11 or later (default python3)
   VENV=dir       keep the virtual environment elsewhere
-  VENV=          install nothing: use PYTHON's own environment, such as an active conda one
+  VENV=          install nothing: use PYTHON's own environment, such as an active conda one,
+                 which must have Cython and setuptools
 endef
 
 PYTHON ?= python3
@@ -37,6 +38,7 @@ ifeq ($(VENV),)
   PY := $(shell $(PYTHON) -c 'import sys; print(sys.executable)')
   BIN := $(patsubst %/,%,$(dir $(PY)))
   MPIEXEC ?= $(or $(wildcard $(BIN)/mpiexec),mpiexec)
+  BUILT := build/.built-$(shell $(PY) -c 'import sys; print(sys.implementation.cache_tag)')
   export PYTHONPATH := $(CURDIR)$(if $(PYTHONPATH),:$(PYTHONPATH))
 else
   BIN := $(abspath $(VENV))/bin
@@ -45,6 +47,7 @@ else
   # A .venv that has MPICH keeps it when some package later puts another mpiexec on the PATH.
   KEEP_MPICH := $(if $(MPIEXEC),,$(wildcard $(VENV)/.ready-mpich))
   MPI ?= $(if $(KEEP_MPICH),mpich,$(if $(SYSTEM_MPIEXEC),system,mpich))
+  BUILT := $(VENV)/.built
   READY := $(VENV)/.ready-$(MPI)
   ifeq ($(MPI),mpich)
     EXTRAS := dev,mpich
@@ -75,10 +78,12 @@ export OMPI_ALLOW_RUN_AS_ROOT_CONFIRM ?= 1
 help:
 	@:$(info $(HELP))
 
-setup: $(READY)
+setup: $(BUILT)
 
-extras: setup
-	$(PY) -m pip install --quiet --disable-pip-version-check --editable '.[examples]'
+# An extra is installed once, as each installation compiles everything again.
+extra = $(if $(VENV),$(VENV)/.extra-$(1))
+
+extras: setup $(call extra,examples)
 
 demo: setup
 	$(MPIEXEC) -n $(or $(RANKS),4) $(PY) examples/solve.py $(ARGS)
@@ -111,8 +116,7 @@ test-install: setup
 
 .PHONY: setup-gpu test-gpu bench-gpu gpu
 
-setup-gpu: setup
-	$(if $(VENV),$(PY) -m pip install --quiet --disable-pip-version-check --editable '.[cuda$(CUDA)]')
+setup-gpu: setup $(call extra,cuda$(CUDA))
 
 test-gpu: setup-gpu
 	$(PY) -m tests.launch --gpu=real $(addprefix --ranks=,$(RANKS)) $(ARGS)
@@ -134,12 +138,17 @@ lint: setup
 	$(PY) -m mypy
 	$(BIN)/lint-imports
 
-bench: setup
-	$(if $(VENV),$(PY) -m pip install --quiet --disable-pip-version-check --editable '.[bench]')
+bench: setup $(call extra,bench)
+	$(PY) -m benchmarks.one_rank
 	$(PY) -m benchmarks --mpiexec="$(MPIEXEC)" $(addprefix --ranks=,$(RANKS)) $(ARGS)
 
 clean:
 	rm -rf .venv build *.egg-info .import_linter_cache .mypy_cache .pytest_cache .ruff_cache
+	find commla -name '*.so' -delete
+
+$(BUILT): $(READY) setup.py $(shell grep -rlE --include='*.py' '^(import|from) cython' commla)
+	$(PY) setup.py --quiet build_ext --inplace
+	touch $@
 
 ifneq ($(VENV),)
 $(READY): pyproject.toml
@@ -147,5 +156,9 @@ $(READY): pyproject.toml
 	$(if $(wildcard $(filter-out $@,$(VENV)/.ready-mpich)),$(PY) -m pip uninstall --quiet --yes mpich)
 	rm -f $(VENV)/.ready-*
 	$(PY) -m pip install --quiet --disable-pip-version-check --editable '.[$(EXTRAS)]'
+	touch $@ $(BUILT)
+
+$(VENV)/.extra-%: $(READY)
+	$(PY) -m pip install --quiet --disable-pip-version-check --editable '.[$*]'
 	touch $@
 endif

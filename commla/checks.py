@@ -68,7 +68,10 @@ class Call(Agreement):
 
     def __init__(self, name: str, *arguments: object, comm: Comm | None = None) -> None:
         first = next(filter(None, map(shards_of, arguments)), None)
-        context = first.context if first else Context.presumed() if arguments else Context.of(comm)
+        if first:
+            context = first.context
+        else:
+            context = Context.presumed() if arguments else Context.of(comm, name)
         super().__init__(context, name)
         self.name = name
         self.backend: Backend = first.backend if first else HOST

@@ -26,12 +26,12 @@ from commla.layout.layout import Layout
 from commla.layout.topology import Tier, uniform
 from commla.plan.bounds import factorization_bound, matmul_bound
 from commla.plan.factor import FactorPlan
+from commla.plan.flow import held_entries
 from commla.plan.machine import Machine
 from commla.plan.matmul import MatmulPlan, Product, node_sums, shared_out, working_layouts
-from commla.plan.matmul_search import plan_matmul, ranked_shapes
-from commla.plan.messages import Leg
-from commla.plan.tally import tally
-from commla.plan.volume import held_entries
+from commla.plan.matmul_cost import ranked_shapes
+from commla.plan.matmul_search import plan_matmul
+from commla.plan.tally import Leg, tally
 
 MAX_RANKS = 1 << 20
 MAX_FACTORED = 1 << 24  # rows; the rehearsal keeps a few numbers for each
@@ -131,7 +131,7 @@ def _matmul(
             ends += (tile, halfway, 1), (halfway, plan.result, 1)
     else:
         ends.append((c, plan.result, 1))
-    repeated = [(Leg(*end[:2], dtype.itemsize, False, False, False), end[2]) for end in ends]
+    repeated = [(Leg(*end[:2], dtype.itemsize), end[2]) for end in ends]
     bound = partial(matmul_bound, m, n, k)
     return _summary(stage, plan, (job.a, job.b, plan.result), dtype, repeated, bound, True)
 
@@ -159,7 +159,10 @@ def _factorization(
         result = lu(a, out, False, grid, factor_panel=_random_pivots)[0]
     bound = partial(factorization_bound, op, *shape)
     is_certain = op == "cholesky" or plan.grid.shape[0] * plan.grid.shape[2] == 1
-    legs = [(leg, 1) for leg in stage.legs]
+    legs = [
+        (Leg(m.source.layout, m.target.layout, m.source.dtype.itemsize), 1)
+        for m in stage.planned_moves or ()
+    ]
     return _summary(stage, plan, (a.layout, result.layout), dtype, legs, bound, is_certain)
 
 
@@ -196,7 +199,7 @@ def _summary(
     budget, topology = Budget.within(stage.memory_limit), stage.topology
     traffic = tally(legs, topology, budget.chunk_bytes)
     beyond = traffic.bytes_by_distance[::-1].cumsum()[::-1]
-    workspace = plan.workspace_bytes + min(budget.plan_bytes, 1 << 20) + 8 * budget.chunk_bytes
+    workspace = plan.workspace_bytes + 8 * budget.chunk_bytes
     held = sum(held_entries(layout, stage.size) for layout in layouts) * dtype.itemsize
     least_entries = stage.size * bound(stage.size, stage.memory_limit / dtype.itemsize)
     return Prediction(

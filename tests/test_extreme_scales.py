@@ -1,7 +1,6 @@
 """Entries near the ends of the floating-point range."""
 
 from decimal import Decimal
-from itertools import product
 
 import numpy as np
 import pytest
@@ -52,7 +51,7 @@ def test_a_determinant_with_a_subnormal_pivot(dtype):
 
 
 @pytest.mark.host
-@pytest.mark.parametrize(("block", "dtype"), [*product([None], "fdFD"), *product([8], "fd")])
+@pytest.mark.parametrize("block", [None, 8])
 @pytest.mark.parametrize("shape", [(300, 300), (90, 40), (40, 90)])
 def test_lu_with_subnormal_columns(shape, block, dtype):
     """The check scales those columns of A and U back up, so that their errors count."""

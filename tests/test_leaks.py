@@ -10,7 +10,6 @@ import pytest
 from mpi4py import MPI
 
 import commla
-from commla.layout.memo import store
 
 from .support import KINDS, WORLD, make_layout
 
@@ -31,7 +30,6 @@ def calls(folder):
         comm = [WORLD.Dup, lambda: WORLD.Split(0, -WORLD.rank), WORLD.Dup][turn % 3]()
         yield from one_round(folder, turn, WORLD if turn % 4 == 0 else comm)
         comm.Free()
-        store.put(object(), None, store.capacity + 1)  # empties it: its bound is tested apart
         yield "freed"
 
 

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import commla
-from commla.layout import memo
+from commla.backend import HOST
+from commla.comm.schedule import Move, Schedule
+from commla.comm.shards import Shards
 from commla.layout.axis import Axis
 from commla.layout.constructors import default_layout
 from commla.layout.topology import uniform
@@ -16,8 +18,7 @@ from commla.plan.factor_search import plan_factorization
 from commla.plan.machine import Machine, NoRoomError
 from commla.plan.matmul import Product
 from commla.plan.matmul_search import plan_matmul
-from commla.plan.messages import Leg
-from commla.plan.transfer import plan_transfer
+from commla.plan.routes import Router
 
 DOUBLE = np.dtype(np.float64)
 
@@ -82,9 +83,12 @@ def test_messages_from_a_cell_above_two_to_the_31_entries_stay_small_and_cover_i
     shape = 50_000, 50_000
     source = commla.block_cyclic(shape, 64, (1, 1))
     target = commla.block_cyclic(shape, 64, (1, 1), ranks=[[1]])
-    plan = plan_transfer((Leg(source, target, 8, False, False, False),), 0, uniform(2, 1), 64 << 20)
-    assert max(message.nbytes for message in plan.messages(outgoing=True)) <= 64 << 20
-    assert sum(message.nbytes for message in plan.messages(outgoing=True)) == 8 * 50_000**2
+    held = Shards(None, HOST, source, DOUBLE, {(0, 0): np.broadcast_to(0.0, shape)})
+    schedule = Schedule(Router(uniform(2, 1)), 0, 64 << 20)
+    schedule.add(Move(held, Shards(None, HOST, target, DOUBLE, {})))
+    sizes = [message.nbytes for message in schedule.outgoing()]
+    assert max(sizes) <= 64 << 20
+    assert sum(sizes) == 8 * 50_000**2
 
 
 def test_a_limit_below_every_plan_is_refused_with_what_would_do():
@@ -120,18 +124,10 @@ def test_regrouping_and_windows_keep_each_index_in_its_part(seed):
     rng = np.random.default_rng(seed)
     parts = rng.integers(0, 4, rng.integers(1, 40)).repeat(rng.integers(1, 4))
     axis = Axis(np.ones_like(parts), parts, 4)
-    finer, window = axis.regrouped(12), axis.window(2, 5)
+    finer, window = axis.regrouped(12), axis.tile(2, 5)
     for part in range(4):
         indices = np.flatnonzero(parts == part)
         shares = [finer.indices(3 * part + way) for way in range(3)]
         assert np.concatenate(shares).tolist() == indices.tolist()
         assert np.ptp([len(share) for share in shares]) <= 1
         assert window.indices(part).tolist() == indices[2:5].tolist()
-
-
-def test_remembered_plans_stay_within_their_bytes(monkeypatch):
-    monkeypatch.setattr(memo.store, "capacity", memo.MAX_BYTES)  # a small memory limit lowers it
-    for extent in range(200_000, 200_030):
-        Axis.cyclic(extent, 1, 2)  # 5 MB each
-    held = [value for value, _ in memo.store.entries.values() if isinstance(value, Axis)]
-    assert 0 < sum(axis.edges.nbytes for axis in held) <= memo.MAX_BYTES / 3

@@ -10,10 +10,10 @@ from commla.comm.profile import phase
 from commla.comm.progress import tracked
 from commla.comm.shards import Shards
 from commla.comm.tasks import finish, overlap
-from commla.comm.transfer import Move, fetch, transfer
+from commla.comm.transfer import Move, fetch, pipeline, transfer
 from commla.layout.grid import GridShape
 from commla.layout.layout import whole
-from commla.plan.factor import FactorPlan, diagonal_block
+from commla.plan.factor import FactorPlan
 
 
 @phase("cholesky")
@@ -22,9 +22,10 @@ def cholesky(
 ) -> tuple[Shards, int]:
     """A = L L^H from A's lower triangle. Returns L, in a lower triangle, and LAPACK's `info`."""
     plan, work, factor = prepare("cholesky", A, out, overwrite, grid, reserved)
-    if work is not A:
-        finish(transfer(*lower_moves(A, work, plan.width)))
-    failures = _factor(work, factor, plan)
+    with pipeline(A.context):
+        if work is not A:
+            finish(transfer(*lower_moves(A, work, plan.width)))
+        failures = _factor(work, factor, plan)
     n = A.shape[0]
     first = A.context.combine(np.array([min(failures, default=n + 1)]), "min")
     return factor, int(first[0]) % (n + 1)
@@ -35,12 +36,11 @@ def _factor(A: Shards, factor: Shards, plan: FactorPlan) -> list[int]:
     infos = []  # read at the end, so that no step waits for a GPU
     in_place = factor is A and plan.solves_in_place
     batches = plan.panels(plan.batch)
-    trailing = LowerUpdate(A, plan.stair, min(plan.width, A.shape[0]))
+    trailing = LowerUpdate(A, plan.stair)
 
     async def factor_panel(k: slice, L: Shards) -> None:
         """Also copies L21 into L, at the ranks that update with it."""
         step, width, below = k.start // plan.width, k.stop - k.start, slice(k.stop, None)
-        trailing.restore(k.stop)
         A11, A21 = A[k, k], A[below, k]
         solvers = plan.column_solvers(A21.layout, step)
         L11, L21 = await fetch((A11, whole(A11.shape, (plan.leader(step),))), (A21, solvers))
@@ -50,7 +50,7 @@ def _factor(A: Shards, factor: Shards, plan: FactorPlan) -> list[int]:
         moves = [] if in_place and width <= plan.block else [Move(L11, factor[k, k])]
         # L21 = A21 L11^-H
         if L21.shape[0]:
-            (T,) = await fetch((L11, diagonal_block(solvers, width)))
+            (T,) = await fetch((L11, solvers.diagonal_block(width)))
             if T.cells:
                 A.backend.solve_triangular(T.local, L21.local.T, lower=True, conj=True)
             moves.append(Move(L21 if L21.row_major else L21.copy(row_major=True), L))
@@ -60,14 +60,14 @@ def _factor(A: Shards, factor: Shards, plan: FactorPlan) -> list[int]:
 
     async def adjoint(L: Shards, columns: slice) -> Shards:
         """L^H, at the ranks that update these columns with it."""
-        LH = L.new(plan.right(A[:0, columns].layout.cols, L.shape[1]))
+        LH = L.new(plan.right(A.layout[:, columns].cols, L.shape[1]))
         await transfer(Move(L.H, LH), background=True)
         return LH
 
     async def factor_batch(K: slice) -> tuple[Shards, Shards]:
         """L21 and L21^H of the panels that update the trailing matrix together."""
         # BLAS packs its operands fastest when k is the direction of memory in both.
-        L = A.new(plan.left(A[K.start + plan.width :, K].layout), row_major=True)
+        L = A.new(plan.left(A.layout[K.start + plan.width :, K]), row_major=True)
         for left in range(K.start, K.stop, plan.width):
             k, done = slice(left, min(K.stop, left + plan.width)), left - K.start
             if done:

@@ -16,7 +16,7 @@ from commla.algorithms.inverse import sweep_plan
 from commla.algorithms.lu import lu
 from commla.algorithms.matmul import matmul
 from commla.algorithms.permute import permute_rows
-from commla.algorithms.swaps import order_after
+from commla.backend.swaps import order_after
 from commla.comm.profile import phase
 from commla.comm.shards import Shards
 from commla.layout.axis import Indices

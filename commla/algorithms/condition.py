@@ -1,5 +1,6 @@
 """Hager's and Higham's estimate of the condition number, from a few solves."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -7,13 +8,12 @@ from numpy.typing import NDArray
 
 from commla.algorithms.factored import Factored
 from commla.algorithms.gather import dealt, gather
-from commla.layout.memo import memoized
 
 MAX_ITERATIONS = 4
 SAFE_MARGIN = 1e4  # by which an estimate must fall short of 1 / eps to need no refining
 
 
-@memoized(lambda column: column.nbytes)
+@lru_cache(maxsize=16)
 def probe(n: int) -> NDArray[np.float64]:
     """A fixed random column. To underestimate the condition n k times, it needs odds of 1 in k."""
     return np.random.default_rng(0).standard_normal((n, 1))

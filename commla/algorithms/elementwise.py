@@ -11,8 +11,7 @@ from commla.comm.shards import Shards
 from commla.comm.tasks import finish
 from commla.comm.transfer import fetch
 from commla.layout.axis import Axis
-from commla.layout.layout import Layout
-from commla.layout.owners import Owners
+from commla.layout.layout import Layout, Owners
 
 
 def apply(

@@ -11,10 +11,10 @@ from commla.comm.profile import phase
 from commla.comm.progress import tracked
 from commla.comm.shards import Shards
 from commla.comm.tasks import Task, finish, overlap
-from commla.comm.transfer import Move, fetch, transfer
+from commla.comm.transfer import Move, fetch, pipeline, transfer
 from commla.layout.axis import Indices
 from commla.layout.grid import GridShape
-from commla.plan.factor import FactorPlan, diagonal_block
+from commla.plan.factor import FactorPlan
 
 PanelFactorizer = Callable[[Shards], Task[pivoting.Pivots]]
 
@@ -32,10 +32,11 @@ def lu(
     plan, work, factors = prepare("lu", A, out, overwrite, grid, reserved)
     if work is not A:
         finish(transfer(Move(A, work)))
-    mask = RowMask(plan.work.rows)
+    mask = RowMask(plan.work.rows, min(A.shape))
     # A row of U knows its final place at once. A row of L does only when it becomes a pivot.
     upper = None if plan.in_place else out
-    info = _factor(work, factors, upper, mask, plan, factor_panel)
+    with pipeline(A.context):
+        info = _factor(work, factors, upper, mask, plan, factor_panel)
     assembled, swaps = mask.assemble(factors, plan.panels())
     if out is None:
         return assembled, swaps, info
@@ -61,28 +62,28 @@ def _factor(
     backend = A.backend
     infos = []
 
-    async def factor_column(step: int, width: int) -> tuple[Shards, list[list[int]]]:
-        """L's block column, pivots first, at the ranks that update with it; and the row swaps."""
+    async def factor_column(step: int, width: int) -> Shards:
+        """L's block column, pivots first, at the ranks that update with it."""
         column = A[:, :width]
         (panel,) = await fetch((column, plan.column_solvers(column.layout, step)))
         pivots = await factor_panel(panel)
         infos.append(pivots.info and step * plan.width + pivots.info)
-        rows, swaps = mask.retire(pivots.rows)
+        rows = mask.retire(pivots.rows)
         is_swapped = panel.layout.rows.count == 1
         (L,) = await fetch((panel, plan.left(column.layout)), borrow=is_swapped, background=True)
         if not is_swapped:
-            swap_rows(L, swaps)
+            mask.swap(L)
         if not plan.solves_in_place:
             await transfer(Move(L, factors[:, :width]), background=True)
         elif not is_swapped:
-            swap_rows(panel, swaps)
-        return L.with_rows(rows), swaps
+            mask.swap(panel)
+        return L.with_rows(rows)
 
     async def solve_row(step: int, L11: Shards, A12: Shards) -> Shards:
         """U12 = L11^-1 A12, at the ranks that update with it."""
         width = L11.shape[0]
         solvers = plan.row_solvers(A12.layout, step)
-        T, U12 = await fetch((L11, diagonal_block(solvers, width)), (A12, solvers))
+        T, U12 = await fetch((L11, solvers.diagonal_block(width)), (A12, solvers))
         if T.cells:
             backend.solve_triangular(T.local, U12.local, lower=True, unit=True)
         (U,) = await fetch((U12, plan.right(A12.layout.cols, width)))
@@ -93,10 +94,6 @@ def _factor(
             await transfer(Move(U, factors[:width]))
         return U
 
-    def swap_rows(M: Shards, swaps: list[list[int]]) -> None:
-        for (part, _), array in M.cells.items():
-            backend.swap_rows(array, swaps[part])
-
     def update(C: Shards, L: Shards, U: Shards) -> Work:
         """C -= L U"""
         if C.cells:
@@ -104,12 +101,12 @@ def _factor(
 
     widths = [k.stop - k.start for k in plan.panels()]
     if widths:
-        L, swaps = finish(factor_column(0, widths[0]))
+        L = finish(factor_column(0, widths[0]))
     for step, width in enumerate(tracked(widths, "lu", A.context.rank, shrinking=True)):
         if width == A.shape[1]:  # no columns are left
             break
         A, factors = (M[:, width:].with_rows(L.layout.rows) for M in (A, factors))
-        swap_rows(A, swaps)
+        mask.swap(A)
         U = finish(solve_row(step, L[:width], A[:width]))
         A, L, factors = A[width:], L[width:], factors[width:]
         if step + 1 < len(widths):
@@ -117,5 +114,5 @@ def _factor(
             ahead = widths[step + 1]
             perform(update(A[:, :ahead], L, U[:, :ahead]))
             rest = update(A[:, ahead:], L, U[:, ahead:])
-            L, swaps = overlap(factor_column(step + 1, ahead), rest, backend)
+            L = overlap(factor_column(step + 1, ahead), rest, backend)
     return next(filter(None, infos), 0)

@@ -12,7 +12,7 @@ from commla.comm.profile import phase
 from commla.comm.progress import tracked
 from commla.comm.shards import Shards
 from commla.comm.tasks import finish, overlap
-from commla.comm.transfer import Move, fetch, transfer
+from commla.comm.transfer import Move, fetch, pipeline, transfer
 from commla.layout.constructors import default_layout
 from commla.layout.grid import GridShape
 from commla.plan.matmul import MatmulPlan, Product, Round, node_sums
@@ -67,7 +67,8 @@ def matmul(
     with allocating(context, None if C else plan.result, plan.workspace_bytes, A.backend):
         if C is None:
             C, beta = A.new(plan.result, dtype), 0
-    _run_rounds(A, B, C, alpha, beta, plan, dtype, local)
+    with pipeline(A.context):
+        _run_rounds(A, B, C, alpha, beta, plan, dtype, local)
     return C
 
 
@@ -86,7 +87,7 @@ def _run_rounds(
 
     async def operands(now: Round, held: Operands) -> Operands:
         needed = {"a": (A, now.a), "b": (B, now.b)}
-        missing = {x: needed[x] for x in "ab" if not held or held[x].layout is not needed[x][1]}
+        missing = {x: needed[x] for x in "ab" if not held or held[x].layout != needed[x][1]}
         fetched = await fetch(*missing.values(), dtype=dtype, background=bool(held))
         return held | dict(zip(missing, fetched, strict=True))
 

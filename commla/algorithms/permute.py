@@ -1,13 +1,10 @@
 """Permuting the rows of a matrix, in place or into another."""
 
 from commla.algorithms.slabs import column_slabs, slab_bytes
-from commla.algorithms.swaps import swaps_to_front
 from commla.comm.shards import Shards
 from commla.comm.tasks import finish
 from commla.comm.transfer import Move, transfer
 from commla.layout.axis import Indices
-
-MANY_COLUMNS = 32  # which repay turning a permutation into swaps
 
 
 def permute_rows(source: Shards, order: Indices, target: Shards, reserved: int = 0) -> None:
@@ -15,13 +12,8 @@ def permute_rows(source: Shards, order: Indices, target: Shards, reserved: int =
     if target.layout.rows.count == 1:  # every rank has whole columns
         if target is not source:
             finish(transfer(Move(source, target)))
-        is_wide = max(target.layout.cols.sizes) >= MANY_COLUMNS
-        swaps = swaps_to_front(order) if is_wide else []
         for array in target.cells.values():
-            if is_wide:
-                target.backend.swap_rows(array, swaps)
-            else:
-                target.backend.permute_rows(array, order)
+            target.backend.permute_rows(array, order)
         return
     # A column depends on no other, so a copy of a few at a time suffices.
     for cols in column_slabs(source, slab_bytes(source, reserved)):

@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from commla.algorithms.swaps import order_after
+from commla.backend.getrf import quotient
+from commla.backend.swaps import order_after
 from commla.comm.shards import Shards
 from commla.comm.transfer import fetch
 from commla.layout.axis import Axis, Indices
 from commla.layout.layout import Layout, whole
-from commla.plan.factor import diagonal_block
 from commla.plan.tree import next_level
 
 MAX_MULTIPLIER = 8  # partial pivoting keeps |L| <= 1, and a tournament on usual data below 4
@@ -73,7 +73,7 @@ async def _partial_pivoting(panel: Shards) -> Pivots:
                 info = info or j + 1
                 continue
             multipliers = backend.allocate((len(numbers), 1), panel.dtype, zeroed=True)
-            multipliers[live, 0] = panel.local[live, j] = panel.local[live, j] / u[j]
+            multipliers[live, 0] = panel.local[live, j] = quotient(panel.local[live, j], u[j])
             u12 = rows.local[winner : winner + 1, j + 1 :]
             backend.gemm(multipliers, u12, panel.local[:, j + 1 :], -1, 1)
     return Pivots(pivots, info)
@@ -86,7 +86,7 @@ async def _tournament_pivoting(panel: Shards) -> Pivots | None:
     """
     backend, width = panel.backend, panel.shape[1]
     winners, numbers = await _tournament(panel)
-    (LU11,) = await fetch((winners, diagonal_block(panel.layout, width)))
+    (LU11,) = await fetch((winners, panel.layout.diagonal_block(width)))
     distrusted = np.zeros(1, np.int8)
     if LU11.cells:
         # L = A U11^-1

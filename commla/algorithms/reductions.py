@@ -12,7 +12,7 @@ from commla.backend import Array
 from commla.comm.shards import Shards
 from commla.comm.tasks import finish
 from commla.comm.transfer import fetch
-from commla.plan.staircase import SIDE, staircase
+from commla.plan.staircase import SIDE, Staircase
 
 _COMBINERS = {"sum": (np.add, 0.0), "max": (np.maximum, -np.inf), "min": (np.minimum, np.inf)}
 
@@ -91,7 +91,7 @@ def hermitian_norm(A: Shards) -> float:
     with np.errstate(all="ignore"):
         for cell, array in A.cells.items():
             rows, cols = A.layout.rows.indices(cell[0]), A.layout.cols.indices(cell[1])
-            for down, across, mask in staircase(A.layout, cell, -1, SIDE).exact_patches():
+            for down, across, mask in Staircase(A.layout, cell, -1, SIDE).masked_patches():
                 patch, patch_rows, patch_cols = array[down, across], rows[down], cols[across]
                 for i, j in backend.strips(patch):
                     sizes = abs(patch[i, j])

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from commla.algorithms.planning import room
 from commla.backend import HOST
 from commla.comm.shards import Shards
-from commla.plan.volume import held_entries
+from commla.plan.flow import held_entries
 
 SLAB_BYTES = 8 << 20  # on one rank; larger slabs gain nothing
 

@@ -14,7 +14,7 @@ from commla.algorithms.update import Work, perform
 from commla.backend import HOST
 from commla.comm.shards import Shards
 from commla.comm.tasks import finish, overlap
-from commla.comm.transfer import Move, fetch
+from commla.comm.transfer import Move, fetch, pipeline
 from commla.layout.constructors import default_layout
 from commla.layout.layout import Layout
 from commla.plan.symmetric import UpdatePlan, plan_update
@@ -113,7 +113,7 @@ def _add_lower_products(
     """Each round multiplies panels of A and B^H while the next round's are on their way."""
     # A cell that is symmetric itself goes to syrk, which writes nothing above the diagonal.
     by_syrk = len(terms) == 1 and C.backend is HOST and bool(C.cells) and _is_on_diagonal(C)
-    lower = LowerUpdate(C, plan.stair, C.shape[1] if by_syrk else 0)
+    lower = LowerUpdate(C, plan.stair)
 
     async def panels(term: Term, layouts: tuple[Layout, Layout]) -> Term:
         alpha, A, B = term
@@ -130,11 +130,11 @@ def _add_lower_products(
         return iter([syrk])
 
     rounds = (panels(term, layouts) for term in terms for layouts in plan.rounds())
-    held = finish(next(rounds))
-    for following in rounds:
-        held, beta = overlap(following, product(*held, beta)), 1
-    perform(product(*held, beta))
-    lower.restore(C.shape[1])
+    with pipeline(C.context):
+        held = finish(next(rounds))
+        for following in rounds:
+            held, beta = overlap(following, product(*held, beta)), 1
+        perform(product(*held, beta))
 
 
 def _is_on_diagonal(M: Shards) -> bool:

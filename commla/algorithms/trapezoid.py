@@ -13,8 +13,8 @@ from commla.backend import Array
 from commla.comm.shards import Shards
 from commla.comm.tasks import finish
 from commla.comm.transfer import Move, fetch, transfer
-from commla.layout.owners import Cell
-from commla.plan.staircase import SIDE, staircase
+from commla.layout.layout import Cell
+from commla.plan.staircase import SIDE, Staircase
 
 MAX_BLOCK = 256
 BLOCK_COPIES = 8  # of a diagonal block, that fit in the workspace beside what works on them
@@ -38,7 +38,7 @@ def _lower_views(A: Shards, offset: int) -> Iterator[tuple[Cell, slice, slice, A
     A patch on the diagonal is a copy, of which only the trapezoid's entries are written back.
     """
     for cell, array in A.cells.items():
-        for rows, cols, mask in staircase(A.layout, cell, offset, SIDE).exact_patches():
+        for rows, cols, mask in Staircase(A.layout, cell, offset, SIDE).masked_patches():
             view = array[rows, cols]
             if mask is None:
                 yield cell, rows, cols, view
@@ -92,11 +92,11 @@ def copy_lower(
 
 def transfer_lower(move: Move, offset: int = 0, reserved: int = 0) -> None:
     """target = alpha source + beta target, between any layouts."""
-    source, target, alpha, beta = move
+    source, target, alpha, beta = move.source, move.target, move.alpha, move.beta
     if alpha == 0:  # the source is not read, so its NaNs stay out
         scale_lower(target, beta, offset)
         return
-    if source.layout is target.layout:
+    if source.layout == target.layout:
         copy_lower(source, target, offset, alpha, beta)
         return
     m, n = target.shape

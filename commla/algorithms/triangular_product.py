@@ -13,9 +13,8 @@ from commla.backend import Array
 from commla.comm.shards import Shards
 from commla.comm.tasks import finish
 from commla.comm.transfer import Move, transfer
-from commla.layout.overlap import common_indices
-from commla.plan.staircase import SIDE, staircase
-from commla.plan.volume import held_entries
+from commla.plan.flow import held_entries
+from commla.plan.staircase import SIDE, Staircase
 
 # With fewer columns in B, a product leaves the triangle where it is, and multiplies it there.
 MANY_COLUMNS = 256
@@ -94,7 +93,7 @@ def _triangle_pieces(
         backend.gemm(kept, x, y, alpha, 1, a.conj, b.conj)
 
     yield partial(c.scale, beta)
-    for rows, cols, mask in staircase(view.layout, cell, -strict, side).exact_patches():
+    for rows, cols, mask in Staircase(view.layout, cell, -strict, side).masked_patches():
         rows, cols = (rows, cols) if lower else (cols, rows)
         t, x, y = a.local[rows, cols], b.local[cols], c.local[rows]
         if mask is None:
@@ -106,7 +105,7 @@ def _triangle_pieces(
 def _add_real_diagonal(nbytes: int, a: Shards, b: Shards, c: Shards, alpha: complex) -> None:
     """c += alpha Re(diag(a)) b"""
     ((row_part, col_part),) = a.cells
-    i, j, _ = common_indices(a.layout.rows, row_part, a.layout.cols, col_part)
+    i, j, _ = a.layout.rows.common_indices(row_part, a.layout.cols, col_part)
     factors = alpha * a.local[i, j].real[:, None]
     entries = min(c.backend.strip_entries, nbytes // c.dtype.itemsize // 3)  # in each temporary
     step = max(1, entries // (len(i) + 1))

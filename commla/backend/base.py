@@ -4,7 +4,7 @@ Every kernel works in place, on views of either order.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, SupportsInt
 
@@ -12,23 +12,19 @@ import numpy as np
 from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
-from commla.backend import regions
 from commla.backend.blas import is_column_major
-from commla.layout.axis import Indices
-from commla.layout.strand import Selection
+from commla.backend.copy import span
+from commla.layout.axis import Indices, Runs
 
 Array = Any
 """A two-dimensional array of some backend, with unit stride along one dimension."""
 
 DType = np.dtype[Any]
 
-Region = tuple[Array, Any]
-"""A view, and what remains to be selected from it, in the backend's terms; None if nothing."""
+Copy = tuple[int, Array, Array, Runs, Runs, complex, complex, bool]
+"""`(batch, source, target, rows, cols, alpha, beta, conj)`: target = alpha source + beta target.
 
-Copy = tuple[int, Region, Region, complex, complex, bool]
-"""`(batch, source, target, alpha, beta, conj)`: target = alpha source + beta target.
-
-A target with beta = 0 is never read. Copies of one batch differ only in their regions, and write
+A target with beta = 0 is never read. Copies of one batch differ only in arrays and runs, and write
 different entries, so they may run at once.
 """
 
@@ -111,25 +107,15 @@ class Backend(ABC):
         return a
 
     @abstractmethod
-    def region(self, array: Array, rows: Selection, cols: Selection) -> Region:
-        """`array[rows, cols]`, for `combine`."""
-
-    @abstractmethod
     def packed(
-        self,
-        buffer: Array,
-        offset: int,
-        dtype: DType,
-        rows: tuple[int, ...],
-        cols: tuple[int, ...],
-        row_major: bool,
+        self, buffer: Array, offset: int, dtype: DType, shape: tuple[int, int], row_major: bool
     ) -> Array:
         """The stretch of a message that holds one box."""
 
     def flat(self, box: Array, row_major: bool) -> Array | None:
         """A box as raw bytes, if it lies in memory just as a message would hold it."""
         box = box if row_major else box.T
-        return self.as_bytes(box) if box.ndim == 2 and box.flags.c_contiguous else None
+        return self.as_bytes(box) if box.flags.c_contiguous else None
 
     @abstractmethod
     def as_bytes(self, a: Array) -> Array:
@@ -148,15 +134,19 @@ class Backend(ABC):
         conj: bool = False,
     ) -> None:
         """target = alpha source + beta target, between whole arrays of any size."""
-        for piece in self._copied_pieces(source, target, alpha == 1 and not conj):
-            self.combine([(0, (source[piece], None), (target[piece], None), alpha, beta, conj)])
+        m, n = target.shape
+        if m and n:
+            self.combine([(0, source, target, span(m), span(n), alpha, beta, conj)])
 
-    def _copied_pieces(self, source: Array, target: Array, is_plain: bool) -> Iterable[Any]:
-        return [...] if target.size else []
+    def add_lower(self, source: Array, target: Array, tops: Indices, beta: complex) -> None:
+        """target = source + beta target, in each column `j` from row `tops[j]` down."""
+        total = target.copy(order="K")
+        self.copy(source, total, 1, beta)
+        self.xp.copyto(target, total, where=self.from_host(np.arange(len(target))[:, None] >= tops))
 
     def strips(self, a: Array) -> Iterator[tuple[slice, slice]]:
         """Cut an array into pieces whose temporaries are small, in the order of memory."""
-        return regions.strips(a, self.strip_entries)
+        return strips(a, self.strip_entries)
 
     def _pieces(self, a: Array) -> Iterator[Array]:
         """The strips' entries, transposed if need be to lie in rows as CuPy's results do."""
@@ -243,20 +233,26 @@ class Backend(ABC):
         """a = L L^H, in the lower triangle alone. Returns LAPACK's `info`; reading it may wait."""
 
     @abstractmethod
-    def lu(self, a: Array) -> tuple[list[int], int]:
+    def lu(self, a: Array) -> tuple[Indices, int]:
         """P a = L U by partial pivoting. Returns the zero-based swaps and LAPACK's `info`."""
 
     @abstractmethod
-    def swap_rows(self, a: Array, swaps: Sequence[int] | Indices) -> None:
+    def swap_rows(self, a: Array, swaps: Indices) -> None:
         """Swap row `i` with row `swaps[i]`, for each `i` in turn."""
 
+    @abstractmethod
     def permute_rows(self, a: Array, order: Indices) -> None:
         """a = a[order]."""
-        moved = np.flatnonzero(order != np.arange(len(a)))
-        sources, width = order[moved], max(1, self.strip_entries // max(1, len(moved)))
-        for left in range(0, a.shape[1] if len(moved) else 0, width):
-            self._move_rows(a[:, left : left + width], sources, moved)
 
-    @abstractmethod
-    def _move_rows(self, a: Array, sources: Indices, targets: Indices) -> None:
-        """a[targets] = a[sources]."""
+
+def strips(array: Array, entries: int) -> Iterator[tuple[slice, slice]]:
+    """Cut an array into pieces of at most so many entries, in the order of memory."""
+    if array.strides[0] > array.strides[1]:
+        yield from ((rows, cols) for cols, rows in strips(array.T, entries))
+        return
+    m, n = array.shape
+    height = max(1, min(m, entries))
+    width = entries // height
+    for left in range(0, n, width):
+        for top in range(0, m, height):
+            yield slice(top, top + height), slice(left, left + width)

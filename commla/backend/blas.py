@@ -1,71 +1,88 @@
 """SciPy's BLAS and LAPACK, called in place on strided views.
 
-`scipy.linalg.blas` has no leading dimensions and copies views, so this calls the function
-pointers that SciPy exports for Cython.
+Compiled. `scipy.linalg.blas` has no leading dimensions and copies views, so this calls the function
+pointers that SciPy exports for Cython. They are looked up as it runs, for either integer width.
 """
 
-import ctypes
-import struct
-from collections.abc import Callable
-from functools import cache, lru_cache
+from __future__ import annotations
+
 from typing import Any
 
+import cython
 import numpy as np
+from cython import Py_ssize_t as Index
+from cython import bint, cast, ccall, declare, p_char, p_double, p_float, p_int, p_longlong
+from cython.cimports import numpy as cnp
+from cython.cimports.cpython.pycapsule import PyCapsule_GetName, PyCapsule_GetPointer
 from numpy.typing import NDArray
 from scipy.linalg import cython_blas, cython_lapack
 
-_capsule_name = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
-    ("PyCapsule_GetName", ctypes.pythonapi)
-)
-_capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
-    ("PyCapsule_GetPointer", ctypes.pythonapi)
-)
-_CAPSULES = cython_blas.__pyx_capi__ | cython_lapack.__pyx_capi__
-_pointer_at, _HEADER_BYTES = ctypes.c_size_t.from_address, object.__basicsize__
-PREFIXES = {"f": "s", "d": "d", "F": "c", "D": "z"}
+cnp.import_array()
+
+_CAPSULES = declare(dict, cython_blas.__pyx_capi__ | cython_lapack.__pyx_capi__)
+PREFIXES = declare(dict, {"f": "s", "d": "d", "F": "c", "D": "z"})
 
 # A capsule's name is its C signature, which tells an ILP64 build from the usual one.
-INTEGER = np.dtype(np.int32 if b" int *" in _capsule_name(_CAPSULES["dgemm"]) else np.int64)
-
-integer = struct.Struct(INTEGER.char).pack
-"""An integer argument. Fortran takes everything by reference, and ctypes passes bytes so."""
-
-
-@lru_cache(maxsize=64)
-def scalar(value: complex, dtype: np.dtype[Any]) -> bytes:
-    return np.array(value, dtype).tobytes()
+_HAS_LONG_INTEGERS = declare(
+    bint, b" int *" not in cast(bytes, PyCapsule_GetName(_CAPSULES["dgemm"]))
+)
+INTEGER = np.dtype(np.int64 if _HAS_LONG_INTEGERS else np.int32)
 
 
-@cache
-def routine(name: str, dtype: np.dtype[Any]) -> Callable[..., None]:
-    """The routine for a dtype, such as zgemm for "gemm". It releases the GIL while it runs."""
+def call(name: str, dtype: np.dtype[Any], *arguments: Any) -> None:
+    """The routine for a dtype, such as zgemm for "gemm". It releases the GIL while it runs.
+
+    Bytes are letters, a float or a complex is a scalar of the dtype, and an array is its address.
+    A column-major matrix stands for its address and its leading dimension, as routines want both.
+    """
     capsule = _CAPSULES[PREFIXES[dtype.char] + name]
-    signature = _capsule_name(capsule)
-    prototype = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * signature.count(b"*"))
-    return prototype(_capsule_pointer(capsule, signature))
+    is_single: bint = dtype.char in ("f", "F")
+    # Fortran takes everything by reference. Each value has two doubles of room.
+    p, values, count = declare("void*[16]"), declare("double[32]"), declare(Index, 0)
+    for argument in arguments:
+        if count > 13:
+            raise ValueError(f"too many arguments for {name}")
+        if isinstance(argument, cnp.ndarray):
+            p[count] = cast(cnp.ndarray, argument).data
+            count += 1
+            if cast(cnp.ndarray, argument).ndim == 1:
+                continue
+            argument = max(1, leading_dimension(argument))
+        p[count] = value = values + 2 * count
+        count += 1
+        if isinstance(argument, bytes):
+            p[count - 1] = cast(p_char, argument)
+        elif isinstance(argument, int) and _HAS_LONG_INTEGERS:
+            cast(p_longlong, value)[0] = argument
+        elif isinstance(argument, int):
+            cast(p_int, value)[0] = argument  # raises OverflowError from 2^31 on
+        elif is_single:
+            cast(p_float, value)[0], cast(p_float, value)[1] = argument.real, argument.imag
+        else:
+            cast(p_double, value)[0], cast(p_double, value)[1] = argument.real, argument.imag
+    # In C's calling conventions a routine with fewer arguments ignores the rest.
+    routine = cast(
+        "void (*)(void*, void*, void*, void*, void*, void*, void*, void*, void*, void*, void*, void*, void*) noexcept nogil",  # noqa: E501
+        PyCapsule_GetPointer(capsule, PyCapsule_GetName(capsule)),
+    )
+    with cython.nogil:
+        routine(p[0], p[1], p[2], p[3], p[4], p[5], p[6], p[7], p[8], p[9], p[10], p[11], p[12])
 
 
-def is_column_major(a: NDArray[Any]) -> bool:
-    """Whether BLAS can take `a` as it lies, with a leading dimension."""
-    (m, n), (down, across), size = a.shape, a.strides, a.itemsize
+@ccall
+def is_column_major(a: Any) -> bint:
+    """Whether BLAS can take any backend's array as it lies, with a leading dimension."""
+    m, n, down, across = declare(Index), declare(Index), declare(Index), declare(Index)
+    (m, n), (down, across), size = a.shape, a.strides, cast(Index, a.itemsize)
     return (m <= 1 or down == size) and (n <= 1 or (across >= m * size and across % size == 0))
 
 
-def leading_dimension(a: NDArray[Any]) -> int:
+@ccall
+def leading_dimension(a: Any) -> Index:
     return a.strides[1] // a.itemsize if a.shape[1] > 1 else a.shape[0]
 
 
-def address(a: NDArray[Any]) -> int:
-    """`a.ctypes.data`, ten times as fast: NumPy's C ABI has it right after the object's header."""
-    return _pointer_at(id(a) + _HEADER_BYTES).value
-
-
-def matrix(a: NDArray[Any]) -> tuple[int, bytes]:
-    """The address and the leading dimension of a column-major array."""
-    return address(a), integer(leading_dimension(a))
-
-
-def operand(a: NDArray[Any], conj: bool) -> tuple[bytes, NDArray[Any]]:
+def operand(a: NDArray[Any], conj: bint) -> tuple[bytes, NDArray[Any]]:
     """The BLAS operation, and the column-major array that it turns into `a` or its conjugate."""
     if conj and a.dtype.kind == "c":
         if is_column_major(a.T):
@@ -75,7 +92,7 @@ def operand(a: NDArray[Any], conj: bool) -> tuple[bytes, NDArray[Any]]:
 
 
 def triangular_operands(
-    t: NDArray[Any], b: NDArray[Any], lower: bool, conj: bool
+    t: NDArray[Any], b: NDArray[Any], lower: bint, conj: bint
 ) -> tuple[bytes, bytes, bytes, NDArray[Any], NDArray[Any]]:
     """The side, triangle, operation and column-major arrays with which BLAS applies `t` to `b`."""
     side = b"L"

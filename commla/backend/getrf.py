@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from commla.backend import blas
 from commla.backend.base import Backend
-from commla.backend.blas import INTEGER, address, integer, matrix, routine
+from commla.backend.blas import INTEGER
 
 Array = NDArray[Any]
 
@@ -41,7 +42,7 @@ def factor(backend: Backend, a: Array) -> Array:
 
 def _factor_panel(a: Array) -> Array:
     saved, swaps, info = a.copy("F"), np.zeros(a.shape[1], INTEGER), np.zeros(1, INTEGER)
-    routine("getrf", a.dtype)(*map(integer, a.shape), *matrix(a), address(swaps), address(info))
+    blas.call("getrf", a.dtype, *a.shape, a, swaps, info)
     # The entry that stands in a skipped pivot's place is no larger than it, and may be zero.
     suspects = np.flatnonzero(abs(a.diagonal()) < 2 * np.finfo(a.dtype).tiny)
     if not any(a[j:, j].any() or swaps[j] != j + 1 for j in suspects):

@@ -2,7 +2,6 @@
 
 import math
 import mmap
-from collections.abc import Iterable, Sequence
 from itertools import product
 from typing import Any
 
@@ -10,18 +9,9 @@ import numpy as np
 import scipy.linalg
 from numpy.typing import NDArray
 
-from commla.backend import getrf, regions
-from commla.backend.base import Backend, Copy, DType
-from commla.backend.blas import (
-    INTEGER,
-    address,
-    integer,
-    is_column_major,
-    matrix,
-    operand,
-    routine,
-    scalar,
-)
+from commla.backend import blas, copy, getrf, swaps
+from commla.backend.base import Backend, DType
+from commla.backend.blas import INTEGER, is_column_major, operand
 from commla.backend.triangles import apply_triangle, safe_inverse
 
 Array = NDArray[Any]
@@ -30,15 +20,14 @@ SOLVE_LEAF = 32  # OpenBLAS's trsm is much slower than its GEMM, so triangles ar
 INVERSE_LEAF = 64  # its trmm is nearly as fast as GEMM, so these are inverted where that is safe
 MANY_COLUMNS = 384  # which repay the inversion
 FEW_COLUMNS, UNPACKED_ENTRIES = 8, 120_000  # OpenBLAS calls m n k <= 10^6 a small product
-LONG_ROW = 256  # repays a call of its own
+ALIASING_STRIDE, CACHE_LINE = 512, 64  # bytes
 RECYCLED_BYTES = 31 << 20
-_ROWS_FIRST = {(1, 2): (2, 0, 1), (2, 1): (1, 2, 0), (2, 2): (2, 3, 0, 1)}
 
 
 class HostBackend(Backend):
     device = "cpu"
     xp = np
-    strip_entries = regions.STRIP_ENTRIES
+    strip_entries = 1 << 15  # small enough for a few temporaries to stay in cache
     threads = 1  # of BLAS
     message_bytes = 512 << 10  # stays in cache between packing and sending
 
@@ -47,43 +36,20 @@ class HostBackend(Backend):
         # next panel, until it has seen a block of that size freed (mallopt(3), M_MMAP_THRESHOLD).
         np.empty(RECYCLED_BYTES, np.uint8)
 
-    region = staticmethod(regions.region)
-
-    def combine(self, copies: list[Copy]) -> None:
-        for _, source, target, alpha, beta, conj in copies:
-            regions.combine(source, target, alpha, beta, conj)
-
-    def _copied_pieces(self, source: Array, target: Array, is_plain: bool) -> Iterable[Any]:
-        if target.size <= regions.TILE_SIDE**2:
-            return [...]
-        if is_column_major(source) != is_column_major(target):
-            return regions.tiles(target.shape)
-        return [...] if is_plain else self.strips(target)
+    combine = staticmethod(copy.combine)
+    add_lower = staticmethod(copy.add_lower)
+    packed = staticmethod(copy.packed)
+    swap_rows = staticmethod(swaps.swap_rows)
 
     def _columns(self, shape: tuple[int, int], dtype: DType, zeroed: bool, padded: bool) -> Array:
         m, n = shape
         make = np.zeros if zeroed else np.empty
-        if padded and m and m * dtype.itemsize % regions.ALIASING_STRIDE == 0:
-            return make((m + regions.CACHE_LINE // dtype.itemsize, n), dtype, order="F")[:m]
+        if padded and m and m * dtype.itemsize % ALIASING_STRIDE == 0:
+            return make((m + CACHE_LINE // dtype.itemsize, n), dtype, order="F")[:m]
         return make(shape, dtype, order="F")
 
     def try_out(self, nbytes: int) -> None:
         mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE).close()  # which leaves malloc's heap as it is
-
-    def packed(
-        self,
-        buffer: Array,
-        offset: int,
-        dtype: DType,
-        rows: tuple[int, ...],
-        cols: tuple[int, ...],
-        row_major: bool,
-    ) -> Array:
-        if row_major or len(rows) == len(cols) == 1:
-            return np.ndarray(rows + cols, dtype, buffer, offset, None, "C" if row_major else "F")
-        # Within a lattice, a run's entries are neighbours in either order.
-        columns_first: Array = np.ndarray(cols + rows, dtype, buffer, offset)
-        return columns_first.transpose(_ROWS_FIRST[len(rows), len(cols)])
 
     def as_bytes(self, a: Array) -> Array:
         return a.reshape(-1).view(np.uint8)
@@ -122,13 +88,11 @@ class HostBackend(Backend):
         conj_b: bool,
     ) -> None:
         (m, n), k, dtype = c.shape, a.shape[1], c.dtype
+        alpha, beta = complex(alpha), complex(beta)
         if n == 1:  # GEMM would first copy all of a
             op, a = operand(a, conj_a)
             x = np.conjugate(b) if conj_b else np.ascontiguousarray(b)
-            routine("gemv", dtype)(
-                op, *map(integer, a.shape), scalar(alpha, dtype), *matrix(a),
-                address(x), integer(1), scalar(beta, dtype), address(c), integer(1),
-            )  # fmt: skip
+            blas.call("gemv", dtype, op, *a.shape, alpha, a, x[:, 0], 1, beta, c[:, 0], 1)
         elif (
             n <= FEW_COLUMNS
             and a.size > 2 * UNPACKED_ENTRIES
@@ -138,10 +102,7 @@ class HostBackend(Backend):
             self._gemm_in_slices(a, b, c, alpha, beta, conj_a, conj_b)
         else:
             (op_a, a), (op_b, b) = operand(a, conj_a), operand(b, conj_b)
-            routine("gemm", dtype)(
-                op_a, op_b, integer(m), integer(n), integer(k), scalar(alpha, dtype),
-                *matrix(a), *matrix(b), scalar(beta, dtype), *matrix(c),
-            )  # fmt: skip
+            blas.call("gemm", dtype, op_a, op_b, m, n, k, alpha, a, b, beta, c)
 
     def _gemm_in_slices(
         self, a: Array, b: Array, c: Array, alpha: complex, beta: complex, *conjugates: bool
@@ -169,11 +130,8 @@ class HostBackend(Backend):
         op, x = operand(a, conj)
         if c.dtype.kind == "c" and op == (b"T" if hermitian else b"C"):  # BLAS has no such form
             op, x = b"N", np.asfortranarray(a.conj() if conj else a)
-        kind = c.real.dtype if is_herk else c.dtype
-        routine("herk" if is_herk else "syrk", c.dtype)(
-            uplo, op, integer(n), integer(k), scalar(alpha.real if is_herk else alpha, kind),
-            *matrix(x), scalar(beta.real if is_herk else beta, kind), *matrix(c),
-        )  # fmt: skip
+        name = "herk" if is_herk else "syrk"  # herk reads only the real parts of its scalars
+        blas.call(name, c.dtype, uplo, op, n, k, complex(alpha), x, complex(beta), c)
 
     def solve_triangular(
         self, t: Array, b: Array, *, lower: bool, unit: bool = False, conj: bool = False
@@ -201,46 +159,26 @@ class HostBackend(Backend):
     def cholesky(self, a: Array) -> int:
         uplo, a = (b"L", a) if is_column_major(a) else (b"U", a.T)
         info = np.zeros(1, INTEGER)
-        routine("potrf", a.dtype)(uplo, integer(len(a)), *matrix(a), address(info))
+        blas.call("potrf", a.dtype, uplo, len(a), a, info)
         return int(info[0])
 
-    def lu(self, a: Array) -> tuple[list[int], int]:
+    def lu(self, a: Array) -> tuple[Array, int]:
         if a.size == 0:
-            return [], 0
+            return np.empty(0, np.int64), 0
         columns = a if is_column_major(a) else self.allocate(a.shape, a.dtype)
         if columns is not a:
             self.copy(a, columns)
-        swaps = getrf.factor(self, columns)
+        pivots = getrf.factor(self, columns)
         if columns is not a:
             self.copy(columns, a)
         zeros = np.flatnonzero(a.diagonal() == 0)
-        return swaps.tolist(), int(zeros[0]) + 1 if zeros.size else 0
+        return pivots, int(zeros[0]) + 1 if zeros.size else 0
 
-    def swap_rows(self, a: Array, swaps: Sequence[int] | Array) -> None:
-        if a.size == 0 or len(swaps) == 0:
-            return
+    def permute_rows(self, a: Array, order: Array) -> None:
         if is_column_major(a):
-            pivots = np.add(swaps, 1, dtype=INTEGER)
-            routine("laswp", a.dtype)(
-                integer(a.shape[1]), *matrix(a), integer(1), integer(len(swaps)),
-                address(pivots), integer(1),
-            )  # fmt: skip
-        elif a.shape[1] >= LONG_ROW:
-            swap, first, stride = routine("swap", a.dtype), address(a), a.strides[0]
-            length, one = integer(a.shape[1]), integer(1)
-            for i, j in enumerate(map(int, swaps)):
-                swap(length, first + i * stride, one, first + j * stride, one)
+            swaps.permute_rows(a, order)
         else:
-            self.permute_rows(a, self.order_after(swaps, len(a)))
-
-    def order_after(self, swaps: Sequence[int] | Array, count: int) -> Array:
-        """Which of `count` rows ends up in each place."""
-        order = np.arange(count, dtype=np.int64)
-        self.swap_rows(order.view(np.float64)[:, None], swaps)  # LAPACK only moves the bits
-        return order
-
-    def _move_rows(self, a: Array, sources: Array, targets: Array) -> None:
-        a[targets] = a[sources]
+            swaps.swap_rows(a, swaps.swaps_to_front(order))
 
 
 @np.errstate(all="ignore")

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from commla.backend import Array, Backend
-from commla.backend.blas import INTEGER, address, integer, is_column_major, matrix, routine
+from commla.backend import Array, Backend, blas
+from commla.backend.blas import INTEGER, is_column_major
 from commla.backend.triangles import apply_triangle
 
 
@@ -31,9 +31,7 @@ def _implicit(a: Array) -> BlockQR:
     """Q = I - V T V^H with V in `a`, which costs a third less than forming Q and multiplying."""
     k, n = min(a.shape), a.shape[1]
     T, work, info = np.zeros((k, k), a.dtype, "F"), np.empty(k * n, a.dtype), np.zeros(1, INTEGER)
-    routine("geqrt", a.dtype)(
-        *map(integer, (*a.shape, k)), *matrix(a), *matrix(T), address(work), address(info)
-    )
+    blas.call("geqrt", a.dtype, *a.shape, k, a, T, work, info)
 
     def expand(x: Array) -> None:
         # Q [x; 0] = [x; 0] + V W, where W = -T V1^H x is upper triangular too

@@ -6,15 +6,8 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from commla.backend.blas import (
-    INTEGER,
-    address,
-    integer,
-    matrix,
-    routine,
-    scalar,
-    triangular_operands,
-)
+from commla.backend import blas
+from commla.backend.blas import INTEGER, triangular_operands
 
 MAX_AMPLIFICATION = 12
 
@@ -31,13 +24,9 @@ def apply_triangle(
     side, uplo, op, t, b = triangular_operands(t, b, lower, conj)
     diag = b"U" if unit else b"N"
     if side == b"L" and b.shape[1] == 1:
-        routine(name[:-1] + "v", b.dtype)(
-            uplo, op, diag, integer(len(t)), *matrix(t), address(b), integer(1)
-        )
+        blas.call(name[:-1] + "v", b.dtype, uplo, op, diag, len(t), t, b[:, 0], 1)
     else:
-        routine(name, b.dtype)(
-            side, uplo, op, diag, *map(integer, b.shape), scalar(1, b.dtype), *matrix(t), *matrix(b)
-        )
+        blas.call(name, b.dtype, side, uplo, op, diag, *b.shape, 1.0, t, b)
 
 
 def safe_inverse(t: NDArray[Any], lower: bool, unit: bool) -> NDArray[Any] | None:
@@ -53,9 +42,7 @@ def safe_inverse(t: NDArray[Any], lower: bool, unit: bool) -> NDArray[Any] | Non
         np.fill_diagonal(inverse, 1)
     column_norms = np.vecdot(inverse.T, inverse.T).real
     info = np.zeros(1, INTEGER)
-    routine("trtri", t.dtype)(
-        b"L" if lower else b"U", b"N", integer(n), *matrix(inverse), address(info)
-    )
+    blas.call("trtri", t.dtype, b"L" if lower else b"U", b"N", n, inverse, info)
     amplification = (column_norms * np.vecdot(inverse, inverse).real).max()
     return inverse if info[0] == 0 and 0 < amplification <= MAX_AMPLIFICATION**2 else None
 

@@ -4,7 +4,6 @@ from functools import lru_cache
 from typing import NamedTuple
 
 from commla.backend import HOST, Array, Backend
-from commla.layout import memo
 
 MAX_CHUNK_BYTES = HOST.message_bytes
 MIN_CHUNK_BYTES = 4 << 10
@@ -19,7 +18,6 @@ class Budget(NamedTuple):
 
     chunk_bytes: int  # the size of a buffer, and so of the largest message
     slots: int  # buffers for each of sending and receiving
-    plan_bytes: int
     algorithm_bytes: int
 
     @staticmethod
@@ -32,8 +30,8 @@ class Budget(NamedTuple):
         most = MAX_SLOTS if backend is HOST else MAX_GPU_SLOTS
         slots = max(1, min(most, (share // chunk - TEMPORARIES) // 2))
         buffers = (2 * slots + TEMPORARIES) * chunk
-        rest = limit - share - buffers - min(share, OBJECT_BYTES)
-        return Budget(chunk, slots, min(share, memo.MAX_BYTES), rest)
+        rest = limit - share - buffers - min(share, OBJECT_BYTES)  # a share is for index runs
+        return Budget(chunk, slots, rest)
 
 
 class BufferPool:

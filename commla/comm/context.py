@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import pickle
+from dataclasses import dataclass
 from functools import cache, partial
 from itertools import accumulate, pairwise
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,17 +19,16 @@ from commla.comm.mpi import MPI, Comm, require_matching_launcher
 from commla.comm.partners import WAS_INTERRUPTED, Partners
 from commla.comm.promises import Promises
 from commla.comm.tasks import completion, finish, keep_for_ever, wait
-from commla.layout.memo import store
 from commla.layout.topology import Tier, Topology
-from commla.plan.messages import Leg
-from commla.plan.transfer import TransferPlan, plan_transfer
+from commla.plan.routes import Router, router_for
 
 T = TypeVar("T")
 
 DEFAULT_MEMORY_SHARE = 0.5
 
 
-class Terms(NamedTuple):
+@dataclass(slots=True)
+class Terms:
     """What the options in force mean on a context's ranks."""
 
     options: settings.Settings
@@ -37,7 +37,8 @@ class Terms(NamedTuple):
     memory_limit: int
     budget: Budget
     chunk_bytes: int  # of a message between matrices on the context's device
-    transports: dict[bool, Any]  # on the host, by whether a transfer is large
+    router: Router
+    transport: Any = None  # between hosts, once a transfer has needed one
 
 
 class Context:
@@ -45,6 +46,8 @@ class Context:
 
     device = "cpu"
     gpus: Context | None = None  # the same ranks, for matrices on GPUs
+    is_pipelined = False
+    planned_moves: list[Any] | None = None  # in a dry run, which collects them
     _terms: Terms | None = None
 
     def __init__(self, user_comm: Comm, call: str) -> None:
@@ -120,8 +123,9 @@ class Context:
             limit = options.memory_limit or self.default_memory_limit
             budget = Budget.within(limit)
             chunk_bytes = self._chunk_bytes(limit)
-            self._terms = Terms(options, topology, frozenset(near), limit, budget, chunk_bytes, {})
-        store.capacity = self._terms.budget.plan_bytes
+            self._terms = Terms(
+                options, topology, frozenset(near), limit, budget, chunk_bytes, router_for(topology)
+            )
         return self._terms
 
     @property
@@ -135,11 +139,6 @@ class Context:
     def _topology(self, per_node: int | None, tiers: tuple[Tier, ...]) -> Topology:
         nodes = np.arange(self.size) // per_node if per_node else np.array(self._leaders)
         return Topology(nodes, tiers, self.threads)
-
-    def plan(self, legs: tuple[Leg, ...]) -> TransferPlan:
-        """This rank's part in a transfer."""
-        terms = self.terms
-        return plan_transfer(legs, self.rank, terms.topology, terms.chunk_bytes)
 
     def _chunk_bytes(self, memory_limit: int) -> int:
         return Budget.within(memory_limit).chunk_bytes

@@ -10,8 +10,6 @@ from numpy.typing import NDArray
 from commla.comm.context import Context
 from commla.comm.promises import Promises
 from commla.layout.topology import Tier, Topology
-from commla.plan.messages import Leg
-from commla.plan.transfer import TransferPlan
 
 OUTSIDER = -1
 
@@ -21,7 +19,7 @@ class Rehearsal(Context):
         self.rank, self.size, self.threads = OUTSIDER, topology.ranks, threads
         self.default_memory_limit = memory_limit
         self.promises = Promises()
-        self.legs: list[Leg] = []
+        self.planned_moves = []
         self._given = topology
 
     @property
@@ -30,10 +28,6 @@ class Rehearsal(Context):
 
     def _topology(self, per_node: int | None, tiers: tuple[Tier, ...]) -> Topology:
         return self._given
-
-    def plan(self, legs: tuple[Leg, ...]) -> TransferPlan:
-        self.legs += legs
-        return TransferPlan(legs, OUTSIDER, self._given, 0)
 
     def combine(self, values: NDArray[Any], operation: str) -> NDArray[Any]:
         return values

@@ -1,34 +1,51 @@
-"""One rank's cells of a distributed matrix: what transfers and algorithms work on."""
+"""One rank's cells of a distributed matrix: what transfers and algorithms work on.
+
+Compiled, so that a slice costs about as much as NumPy's own.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from collections.abc import Iterator
+from typing import Any
 
+import cython
 import numpy as np
+from cython import bint, cclass, declare
 
 from commla.backend import HOST, Array, Backend
 from commla.comm.context import Context
 from commla.layout.axis import Axis, Indices
-from commla.layout.layout import Layout
-from commla.layout.overlap import common_indices
-from commla.layout.owners import Cell
-
-T = TypeVar("T")
+from commla.layout.layout import Cell, Layout
 
 
-@dataclass(slots=True, eq=False, repr=False)
+@cython.final
+@cython.freelist(16)
+@cclass
 class Shards:
     """Transposes, conjugates and slices are views, and nothing here communicates."""
 
-    context: Context
-    backend: Backend
-    layout: Layout
-    dtype: np.dtype[Any]
-    cells: dict[Cell, Array]
-    row_major: bool = False  # the same on all ranks; it sets the order of entries on the wire
-    conj: bool = False  # the matrix is the conjugate of what the arrays hold
+    context: Context = declare(object, visibility="readonly")
+    backend: Backend = declare(object, visibility="readonly")
+    layout: Layout = declare(object, visibility="readonly")
+    dtype: np.dtype[Any] = declare(object, visibility="readonly")
+    cells: dict[Cell, Array] = declare(dict, visibility="readonly")
+    row_major: bool = declare(
+        bint, visibility="readonly"
+    )  # on all ranks; entries travel in this order
+    conj: bool = declare(bint, visibility="readonly")  # the matrix is the conjugate of the arrays
+
+    def __init__(
+        self,
+        context: Context,
+        backend: Backend,
+        layout: Layout,
+        dtype: np.dtype[Any],
+        cells: dict[Cell, Array],
+        row_major: bint = False,
+        conj: bint = False,
+    ) -> None:
+        self.context, self.backend, self.layout, self.dtype = context, backend, layout, dtype
+        self.cells, self.row_major, self.conj = cells, row_major, conj
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -54,16 +71,23 @@ class Shards:
             self.conj,
         )
 
+    @cython.ccall
     def holding(self, layout: Layout, cells: dict[Cell, Array]) -> Shards:
-        return Shards(
-            self.context, self.backend, layout, self.dtype, cells, self.row_major, self.conj
+        view: Shards = Shards.__new__(Shards)
+        view.context, view.backend, view.dtype = self.context, self.backend, self.dtype
+        view.layout, view.cells, view.row_major, view.conj = (
+            layout,
+            cells,
+            self.row_major,
+            self.conj,
         )
+        return view
 
     @property
     def T(self) -> Shards:
-        cells = {(j, i): array.T for (i, j), array in self.cells.items()}
-        layout, row_major = self.layout.T, not self.row_major
-        return Shards(self.context, self.backend, layout, self.dtype, cells, row_major, self.conj)
+        view = self.holding(self.layout.T, {(j, i): a.T for (i, j), a in self.cells.items()})
+        view.row_major = not self.row_major
+        return view
 
     @property
     def H(self) -> Shards:
@@ -75,15 +99,18 @@ class Shards:
         return view
 
     def __getitem__(self, key: slice | tuple[slice, slice]) -> Shards:
-        rows, cols = key if isinstance(key, tuple) else (key, slice(None))
-        m, n = self.layout.shape
-        (top, bottom, _), (left, right, _) = rows.indices(m), cols.indices(n)
-        layout, row_slices, col_slices = self.layout.sliced(top, bottom, left, right)
-        cells = {}
-        for cell, array in self.cells.items():
-            cells[cell] = array[row_slices[cell[0]], col_slices[cell[1]]]
-        return Shards(
-            self.context, self.backend, layout, self.dtype, cells, self.row_major, self.conj
+        down, across = key if isinstance(key, tuple) else (key, slice(None))
+        layout, (m, n) = self.layout, self.layout.shape
+        (top, bottom, _), (left, right, _) = down.indices(m), across.indices(n)
+        rows, cols = layout.rows, layout.cols
+        cells = {
+            cell: array[
+                rows.local_slice(cell[0], top, bottom), cols.local_slice(cell[1], left, right)
+            ]
+            for cell, array in self.cells.items()
+        }
+        return self.holding(
+            Layout(rows.sliced(top, bottom), cols.sliced(left, right), layout.owners), cells
         )
 
     def with_rows(self, rows: Axis) -> Shards:
@@ -104,16 +131,16 @@ class Shards:
         """Each local array, where the diagonal crosses it, and those entries' global indices."""
         for (i, j), array in self.cells.items():
             if array.size:
-                yield array, *common_indices(self.layout.rows, i, self.layout.cols, j)
+                yield array, *self.layout.rows.common_indices(i, self.layout.cols, j)
 
     def new(
         self,
         layout: Layout | None = None,
         dtype: np.dtype[Any] | None = None,
         *,
-        row_major: bool = False,
-        zeroed: bool = False,
-        padded: bool = False,
+        row_major: bint = False,
+        zeroed: bint = False,
+        padded: bint = False,
     ) -> Shards:
         """Another matrix on the same ranks and device."""
         return allocate(
@@ -126,7 +153,7 @@ class Shards:
             padded=padded,
         )
 
-    def copy(self, row_major: bool | None = None) -> Shards:
+    def copy(self, row_major: Any = None) -> Shards:
         """The same arrays in new memory, in their order or in another."""
         order, backend = self.row_major if row_major is None else row_major, self.backend
         cells = {}
@@ -135,7 +162,7 @@ class Shards:
             backend.copy(array, cells[cell])
         return Shards(self.context, backend, self.layout, self.dtype, cells, order, self.conj)
 
-    def scale(self, factor: complex) -> None:
+    def scale(self, factor: Any) -> None:
         for array in self.cells.values():
             self.backend.scale(array, factor.conjugate() if self.conj else factor)
 
@@ -160,42 +187,40 @@ def allocate(
     layout: Layout,
     dtype: np.dtype[Any],
     *,
-    row_major: bool = False,
-    zeroed: bool = False,
-    padded: bool = False,
+    row_major: bint = False,
+    zeroed: bint = False,
+    padded: bint = False,
 ) -> Shards:
     shapes = {cell: layout.cell_shape(cell) for cell in layout.owners.cells(context.rank)}
     nbytes = sum([m * n for m, n in shapes.values()]) * dtype.itemsize
-    cells = _promised(
-        context,
-        backend,
-        nbytes,
-        layout.shape,
-        lambda: {
+    granted = _promise(context, backend, nbytes, layout.shape)
+    try:
+        cells = {
             cell: backend.allocate(shape, dtype, row_major=row_major, zeroed=zeroed, padded=padded)
             for cell, shape in shapes.items()
-        },
-    )
+        }
+    except MemoryError:
+        if backend is not HOST:
+            raise
+        raise context.promises.broken(granted) from None
     return Shards(context, backend, layout, dtype, cells, row_major)
 
 
 def try_workspace(context: Context, backend: Backend, nbytes: int) -> None:
-    _promised(context, backend, nbytes, None, lambda: backend.try_out(nbytes))
-
-
-def _promised(
-    context: Context,
-    backend: Backend,
-    nbytes: int,
-    shape: tuple[int, int] | None,
-    take: Callable[[], T],
-) -> T:
-    if backend is not HOST:  # a GPU itself refuses what it cannot hold
-        return take()
-    promises = context.promises
-    promises.nbytes += nbytes
-    promises.shape = shape or promises.shape
+    granted = _promise(context, backend, nbytes, None)
     try:
-        return take()
+        backend.try_out(nbytes)
     except (MemoryError, OSError):
-        raise promises.broken(promises.nbytes - nbytes) from None
+        if backend is not HOST:
+            raise
+        raise context.promises.broken(granted) from None
+
+
+def _promise(context: Context, backend: Backend, nbytes: int, shape: tuple[int, int] | None) -> int:
+    """Returns what had been granted before. A GPU itself refuses what it cannot hold."""
+    promises = context.promises
+    granted = promises.nbytes
+    if backend is HOST:
+        promises.nbytes += nbytes
+        promises.shape = shape or promises.shape
+    return granted

@@ -1,82 +1,117 @@
-"""The engine that moves all matrix data: any layout to any layout, copied or summed."""
+"""The engine that moves all matrix data: any layout to any layout, copied or summed.
+
+Compiled, so that a rank with no part in a transfer pays almost nothing.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from cython import bint, cfunc
 
-from commla.comm.cargo import Cargo, Move
-from commla.comm.exchange import exchange
+from commla.comm.context import Context
+from commla.comm.exchange import drain
 from commla.comm.profile import transferring
-from commla.comm.rehearsal import Rehearsal
+from commla.comm.schedule import Move, Schedule
 from commla.comm.shards import Shards
-from commla.comm.transports.choice import Transport, choose
+from commla.comm.tasks import Task, finish, keep_for_ever
+from commla.comm.transports.choice import transport_for
 from commla.layout.layout import Layout
-from commla.plan.messages import Leg
-from commla.plan.transfer import TransferPlan
 
-__all__ = ["Move", "fetch", "transfer"]
+__all__ = ["Move", "fetch", "pipeline", "transfer"]
 
 
 @transferring
-async def transfer(*moves: Move, background: bool = False) -> None:
+async def transfer(*moves: Move, background: bint = False) -> None:
     """Carry out moves in one round. A `background` one, seldom polled, keeps more under way."""
     if moves:
-        plan = moves[0].source.context.plan(tuple([move.leg for move in moves]))
-        if transport := _transport(moves[0].source, plan):
-            await exchange(moves[0].source.context, plan, Cargo(moves), transport, background)
+        schedule = _schedule(moves[0].source)
+        for move in moves:
+            schedule.add(move)
+        if task := _carrying(schedule, moves, background):
+            await task
 
 
 @transferring
 async def fetch(
     *wanted: tuple[Shards, Layout],
     dtype: np.dtype[Any] | None = None,
-    borrow: bool = True,
+    borrow: bint = True,
     also: Sequence[Move] = (),
-    background: bool = False,
+    background: bint = False,
 ) -> list[Shards]:
     """Each matrix in another layout, its partial sums added up; `also` travels along.
 
     If it may `borrow`, a cell that is already in place is a view of the source.
     """
+    schedule, targets, moves = _schedule(wanted[0][0]), [], []
     for source, layout in wanted:
-        if source.layout is not layout or (dtype is not None and dtype != source.dtype):
-            break
-    else:
-        if borrow and not also and not any(layout.owners.partial for _, layout in wanted):
-            return [source for source, _ in wanted]
-    legs = []
-    for source, layout in wanted:
-        as_it_is = (dtype is None or dtype == source.dtype) and not source.layout.owners.partial
-        itemsize = source.dtype.itemsize
-        legs.append(
-            Leg(source.layout, layout, itemsize, source.row_major, False, borrow and as_it_is)
-        )
-    for move in also:
-        legs.append(move.leg)
-    context, backend = source.context, source.backend
-    plan = context.plan(tuple(legs))
-    targets, moves = [], []
-    for (source, layout), views in zip(wanted, plan.views, strict=False):
-        summed, row_major = source.layout.owners.partial, source.row_major
-        kind, cells = source.dtype if dtype is None else dtype, {}
+        is_summed = source.layout.owners.partial
+        kind = source.dtype if dtype is None else dtype
+        may_borrow = borrow and not is_summed and kind == source.dtype
+        if may_borrow and source.layout == layout:
+            targets.append(source)
+            continue
+        context, backend, row_major = source.context, source.backend, source.row_major
+        target = Shards(context, backend, layout, kind, {}, row_major, source.conj)
+        targets.append(target)
+        moves.append(Move(source, target, 1, 1 if is_summed else 0))
+        schedule.add(moves[-1], may_borrow)
         for cell in layout.owners.cells(context.rank):
-            if cell in views:
-                inside, rows, cols = views[cell]
-                cells[cell] = source.cells[inside][rows, cols]
-            else:
+            if cell not in target.cells:
                 shape = layout.cell_shape(cell)
-                cells[cell] = backend.allocate(shape, kind, row_major=row_major, zeroed=summed)
-        targets.append(Shards(context, backend, layout, kind, cells, row_major, source.conj))
-        moves.append(Move(source, targets[-1], 1, int(summed)))
-    if transport := _transport(source, plan):
-        await exchange(context, plan, Cargo([*moves, *also]), transport, background)
+                target.cells[cell] = backend.allocate(
+                    shape, kind, row_major=row_major, zeroed=is_summed
+                )
+    for move in also:
+        moves.append(move)
+        schedule.add(move)
+    if moves and (task := _carrying(schedule, moves, background)):
+        await task
     return targets
 
 
-def _transport(source: Shards, plan: TransferPlan) -> Transport | None:
-    """None if this rank has nothing to do. It still chooses, which may be collective."""
-    if type(source.context) is Rehearsal:
+@cfunc
+def _schedule(M: Shards) -> Schedule:
+    terms = M.context.terms
+    return Schedule(terms.router, M.context.rank, terms.chunk_bytes)
+
+
+@cfunc
+def _carrying(schedule: Schedule, moves: Sequence[Move], background: bint) -> Task[None] | None:
+    """None if this rank has nothing to do. It still looks for the transport, with the others."""
+    M = moves[0].source
+    context = M.context
+    if context.planned_moves is not None:
+        context.planned_moves += moves
         return None
-    transport = choose(source.context, source.backend, plan.largest_bytes)
-    return None if plan.is_idle else transport
+    context.partners.begin_step()
+    transport = transport_for(context, M.backend, M.shape[0] * M.shape[1] * M.dtype.itemsize)
+    return None if schedule.is_empty else transport.carry(context, schedule, background)
+
+
+class pipeline:
+    """A block for the steps of an algorithm. All ranks enter it together.
+
+    Within it, a sender doesn't wait for its neighbours to read what it has put in shared memory.
+    """
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.is_outermost = not context.is_pipelined
+
+    def __enter__(self) -> None:
+        self.context.is_pipelined = True
+
+    def __exit__(self, kind: Any, *_: object) -> None:
+        if not self.is_outermost:
+            return
+        self.context.is_pipelined = False
+        transport = self.context.terms.transport
+        if kind is not None:  # as in a task: the other ranks are left in the middle of a step
+            if self.context.partners.abandon():
+                keep_for_ever(transport)
+        elif transport and (transport.sending or transport.passing_on):
+            finish(drain(transport))

@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from itertools import pairwise
-from typing import Any
+from itertools import pairwise, zip_longest
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from commla.backend import Array, Backend
 from commla.comm import traffic
 from commla.comm.buffers import Budget
-from commla.comm.cargo import Cargo
 from commla.comm.context import Context
-from commla.comm.exchange import exchange
 from commla.comm.mpi import MPI
 from commla.comm.tasks import finish
-from commla.comm.transports.choice import choose
-from commla.plan.messages import Box, Message
-from commla.plan.vector_messages import Collective, Role, plan_collective
+from commla.comm.transports.choice import transport_for
+from commla.plan.vector_messages import Collective, Role, Route, Span, plan_collective
 
 UFUNCS = {"sum": "add", "max": "maximum", "min": "minimum"}
 
@@ -27,44 +24,74 @@ def run(
     context: Context, backend: Backend, job: Collective, op: str, x: Array, work: Array
 ) -> None:
     """Sums start from `x`, which is only read, and copies from `work`. Both are of full length."""
-    budget = Budget.within(context.memory_limit, backend)
-    steps = plan_collective(job, context.rank, context.topology, budget.chunk_bytes)
-    transport = choose(context, backend, work.nbytes // context.size)
-    cargo = _VectorCargo(backend, x, work, getattr(backend.xp, UFUNCS[op]))
-    for step in steps:
-        finish(exchange(context, step, cargo, transport, background=False))
+    chunk_bytes = Budget.within(context.memory_limit, backend).chunk_bytes
+    transport = transport_for(context, backend, work.nbytes)
+    vectors = _Vectors(x, work, getattr(backend.xp, UFUNCS[op]))
+    for routes in plan_collective(job, context.rank, context.topology, chunk_bytes):
+        schedule = _Schedule(routes, vectors, chunk_bytes // work.itemsize)
+        context.partners.begin_step()
+        finish(transport.carry(context, schedule, False))
 
 
-class _VectorCargo(Cargo):
-    def __init__(self, backend: Backend, x: Array, work: Array, combine: Any) -> None:
-        self.backend, self.work, self.combine = backend, work, combine
-        self.vectors = [x if role is Role.INPUT else work for role in Role]
+class _Vectors(NamedTuple):
+    x: Array
+    work: Array
+    ufunc: Any
 
-    def source_bytes(self, message: Message) -> Array | None:
-        box, *others = message.boxes
-        return None if others else self._held(box).view(np.uint8)
 
-    def target_bytes(self, message: Message) -> Array | None:
-        return self.source_bytes(message) if message.boxes[0].leg == Role.COPY else None
+class _Message:
+    """As a matrix's message, but of any dtype, and reduced by a ufunc."""
 
-    def pack(self, message: Message, buffer: Array) -> None:
-        for box, values in self._contents(message, buffer):
-            values[...] = self._held(box)
+    def __init__(self, turn: int, route: Route, spans: list[Span], vectors: _Vectors) -> None:
+        self.order, self.peers = (turn, 0, route.sender), route.peers
+        self.origin = self.sender = route.sender
+        self.spans, self.vectors = spans, vectors
+        self.nbytes = sum([stop - start for start, stop, _ in spans]) * vectors.work.itemsize
 
-    def unpack(self, message: Message, buffer: Array | None) -> None:
-        for box, values in self._contents(message, buffer):
-            if box.leg == Role.COPY:
-                self.work[box.rows.target] = values
+    def source_bytes(self) -> Array | None:
+        return self._held(*self.spans[0]).view(np.uint8) if len(self.spans) == 1 else None
+
+    def target_bytes(self) -> Array | None:
+        return self.source_bytes() if self.spans[0][2] is Role.COPY else None
+
+    def pack(self, buffer: Array) -> None:
+        for span, values in self._contents(buffer):
+            values[...] = self._held(*span)
+
+    def unpack(self, buffer: Array) -> None:
+        _, work, ufunc = self.vectors
+        for (start, stop, role), values in self._contents(buffer):
+            if role is Role.COPY:
+                work[start:stop] = values
             else:
-                self.combine(self._held(box), values, out=self.work[box.rows.target])
+                ufunc(self._held(start, stop, role), values, out=work[start:stop])
 
-    def _held(self, box: Box) -> Array:
-        return self.vectors[box.leg][box.rows.source]
+    def _held(self, start: int, stop: int, role: Role) -> Array:
+        return (self.vectors.x if role is Role.INPUT else self.vectors.work)[start:stop]
 
-    def _contents(self, message: Message, buffer: Array) -> Iterator[tuple[Box, Array]]:
-        for box in message.boxes:
-            end = box.offset + box.rows.size * self.work.itemsize
-            yield box, buffer[box.offset : end].view(self.work.dtype)
+    def _contents(self, buffer: Array) -> Iterator[tuple[Span, Array]]:
+        values = buffer[: self.nbytes].view(self.vectors.work.dtype)
+        for span in self.spans:
+            yield span, values[: span[1] - span[0]]
+            values = values[span[1] - span[0] :]
+
+
+class _Schedule(NamedTuple):
+    routes: list[Route]
+    vectors: _Vectors
+    most: int  # entries in a message
+
+    def outgoing(self) -> Iterator[_Message]:
+        return self._in_turns([route for route in self.routes if route.peers])
+
+    def incoming(self) -> Iterator[_Message]:
+        return self._in_turns([route for route in self.routes if not route.peers])
+
+    def _in_turns(self, routes: list[Route]) -> Iterator[_Message]:
+        for turn, loads in enumerate(zip_longest(*(route.loads(self.most) for route in routes))):
+            for route, spans in zip(routes, loads, strict=True):
+                if spans:
+                    yield _Message(turn, route, spans, self.vectors)
 
 
 def run_mpi(context: Context, job: Collective, op: str, x: Array, work: Array) -> None:
@@ -85,6 +112,7 @@ def run_mpi(context: Context, job: Collective, op: str, x: Array, work: Array) -
             comm.Reduce_scatter(x, work[job.bounds[rank] : job.bounds[rank + 1]], counts, operation)
     if traffic.is_counted():  # MPI does not say what it sent, so count the least that would do
         least = job._replace(algorithm="hierarchical")
-        for step in plan_collective(least, rank, context.topology, max(1, work.nbytes)):
-            for message in step.outgoing:
-                traffic.record(message.nbytes, message.peers, context.terms.neighbours)
+        for routes in plan_collective(least, rank, context.topology, max(1, work.nbytes)):
+            for route in routes:
+                nbytes = sum(stop - start for start, stop, _ in route.spans) * work.itemsize
+                traffic.record(nbytes, route.peers, context.terms.neighbours)

@@ -25,8 +25,7 @@ from commla.comm.transfer import Move, transfer
 from commla.io.same_file import require_same_content
 from commla.io.slabs import file_slabs
 from commla.layout.axis import Axis
-from commla.layout.layout import Layout
-from commla.layout.owners import Owners
+from commla.layout.layout import Layout, Owners
 
 HEADER_READERS = {
     (1, 0): npy_format.read_array_header_1_0,

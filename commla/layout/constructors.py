@@ -2,15 +2,14 @@
 
 import math
 import operator
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from commla.layout.axis import Axis, Indices
-from commla.layout.layout import Layout
-from commla.layout.memo import memoized
-from commla.layout.owners import Owners
+from commla.layout.layout import Layout, Owners
 
 MAX_BLOCKS = 1 << 27  # along one axis, whose table takes 24 bytes a block
 
@@ -70,7 +69,7 @@ def blocked(row_splits: ArrayLike, col_splits: ArrayLike, owners: ArrayLike) -> 
     return Layout(rows, cols, Owners(_rank_table("owners", owners, (rows.count, cols.count))))
 
 
-@memoized()
+@lru_cache(maxsize=16)
 def default_layout(shape: tuple[int, int], ranks: int) -> Layout:
     """Block-cyclic, on the grid whose local arrays are closest to square; wide on a tie."""
     m, n = shape

@@ -1,14 +1,13 @@
 """Three-dimensional grids of ranks, and the layouts that they give their operands."""
 
 import math
-from functools import cached_property
+from functools import cached_property, lru_cache
 from itertools import permutations
 
 import numpy as np
 
 from commla.layout.axis import Indices
-from commla.layout.memo import memoized
-from commla.layout.owners import Owners
+from commla.layout.layout import Owners
 
 GridShape = tuple[int, int, int]
 
@@ -38,10 +37,10 @@ class Grid:
 
 def numbered(shape: GridShape) -> Grid:
     """The grid with its ranks in order."""
-    return Grid(np.arange(np.prod(shape)).reshape(shape))
+    return Grid(np.arange(math.prod(shape)).reshape(shape))
 
 
-@memoized(lambda shapes: shapes.nbytes)
+@lru_cache(maxsize=16)
 def grid_shapes(ranks: int) -> Indices:
     """Every grid of at most `ranks` ranks whose longest side cannot grow, one in each row."""
     ascending = [
@@ -49,4 +48,4 @@ def grid_shapes(ranks: int) -> Indices:
         for short in range(1, round(ranks ** (1 / 3)) + 1)
         for middle in range(short, math.isqrt(ranks // short) + 1)
     ]
-    return np.unique(np.array(ascending)[:, list(permutations(range(3)))].reshape(-1, 3), axis=0)
+    return np.array(sorted({shape for sides in ascending for shape in permutations(sides)}))

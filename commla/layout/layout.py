@@ -1,53 +1,132 @@
-"""A layout is a product: a row axis, a column axis and the owners of their cells."""
+"""A layout is a product: a row axis, a column axis and the owners of their cells.
+
+Compiled, because each step of an algorithm makes a dozen of them.
+"""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from threading import Lock
-from weakref import WeakValueDictionary
+from functools import lru_cache
+from typing import Any
 
+import cython
 import numpy as np
+from cython import Py_ssize_t as Index
+from cython import bint, cast, cclass, declare, p_Py_ssize_t
+from cython.cimports import numpy as cnp
+from numpy.typing import ArrayLike
 
-from commla.layout.axis import Axis, Indices
-from commla.layout.memo import memoized
-from commla.layout.owners import Cell, Owners
+from commla.layout.axis import Axis, Indices, digest_of
 
-_in_use: WeakValueDictionary[tuple[int, int, int], Layout] = WeakValueDictionary()
-_lock = Lock()
+cnp.import_array()
+
+Cell = tuple[int, int]
 
 
+@cython.final
+@cclass
+class Owners:
+    """`table[i, j]` lists the ranks that hold cell `(i, j)`.
+
+    Several owners hold copies of the cell or, if `partial`, terms whose sum is the cell.
+    """
+
+    table: cnp.ndarray = declare(cnp.ndarray, visibility="readonly")
+    depth: int = declare(Index, visibility="readonly")
+    partial: bool = declare(bint, visibility="readonly")
+    _transposed: Owners
+    _digest: Any
+    _is_one_each: Any
+    _rank: Index  # whose cells were last asked for
+    _cells: list
+
+    def __init__(self, table: ArrayLike, *, partial: bint = False) -> None:
+        ranks = np.array(table, np.int64, order="C")
+        self.table = ranks if ranks.ndim == 3 else ranks[:, :, None]
+        cnp.PyArray_CLEARFLAGS(self.table, cnp.NPY_ARRAY_WRITEABLE)
+        self.depth = self.table.shape[2]
+        self.partial = partial and self.depth > 1
+
+    @property
+    def T(self) -> Owners:
+        if self._transposed is None:
+            self._transposed = Owners(self.table.transpose(1, 0, 2), partial=self.partial)
+        return self._transposed
+
+    @property
+    def digest(self) -> int:
+        if self._digest is None:
+            sides = self.table.shape[0], self.table.shape[1], self.depth
+            self._digest = hash((sides, self.partial, digest_of(self.table)))
+        return self._digest
+
+    @property
+    def span(self) -> int:
+        """The fewest ranks that a communicator needs to hold this table."""
+        return int(self.table.max()) + 1
+
+    @property
+    def is_one_each(self) -> bool:
+        """Whether no rank holds several cells."""
+        if self._is_one_each is None:
+            self._is_one_each = bool(np.bincount(self.table.ravel()).max(initial=0) <= 1)
+        return self._is_one_each
+
+    def cells(self, rank: Index) -> list[Cell]:
+        """The cells that a rank holds, in row-major order."""
+        if self._cells is None or self._rank != rank:
+            ranks, cols = cast(p_Py_ssize_t, self.table.data), self.table.shape[1]
+            self._rank = rank
+            self._cells = [
+                (x // self.depth // cols, x // self.depth % cols)
+                for x in range(cnp.PyArray_SIZE(self.table))
+                if ranks[x] == rank
+            ]
+        return self._cells
+
+    def __eq__(self, other: object) -> bool:
+        return self is other or (isinstance(other, Owners) and self.digest == other.digest)
+
+    def __hash__(self) -> int:
+        return self.digest
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _owners, (self.table, self.partial)
+
+
+def _owners(table: Indices, partial: bool) -> Owners:
+    return Owners(table, partial=partial)
+
+
+@cython.final
+@cython.freelist(16)
+@cclass
 class Layout:
     """Which rank holds which entries of a matrix. Made by `block_cyclic` and `blocked`.
 
     Cell `(i, j)` is part `i` of the rows by part `j` of the columns, and one dense local array.
-    Equal layouts are one object, so that looking up a plan by its layouts runs no Python code.
     """
 
-    __slots__ = ("__weakref__", "cols", "largest_cell", "owners", "rows", "shape", "signature")
-    rows: Axis
-    cols: Axis
-    owners: Owners
-    shape: tuple[int, int]
-    largest_cell: int
-    signature: int  # the same in every process
+    rows: Axis = declare(object, visibility="readonly")
+    cols: Axis = declare(object, visibility="readonly")
+    owners: Owners = declare(Owners, visibility="readonly")
+    shape: tuple[int, int] = declare(tuple, visibility="readonly")
+    _signature: Any
 
-    def __new__(cls, rows: Axis, cols: Axis, owners: Owners) -> Layout:
-        digests = rows.digest, cols.digest, owners.digest
-        if self := _in_use.get(digests):
-            return self
-        self = super().__new__(cls)
+    def __init__(self, rows: Axis, cols: Axis, owners: Owners) -> None:
+        if (rows.count, cols.count) != (owners.table.shape[0], owners.table.shape[1]):
+            raise ValueError("a layout needs owners for each of its cells")
         self.rows, self.cols, self.owners = rows, cols, owners
         self.shape = rows.extent, cols.extent
-        self.largest_cell = max(rows.sizes) * max(cols.sizes)
-        self.signature = hash(digests)
-        with _lock:
-            return _in_use.setdefault(digests, self)
-
-    def __reduce__(self) -> tuple[type[Layout], tuple[Axis, Axis, Owners]]:
-        return Layout, (self.rows, self.cols, self.owners)
 
     @property
-    @memoized()
+    def signature(self) -> int:
+        """Equal for equal layouts, and the same in every process."""
+        if self._signature is None:
+            self._signature = hash((self.rows.digest, self.cols.digest, self.owners.digest))
+        return self._signature
+
+    @property
     def T(self) -> Layout:
         """The layout of the transposed matrix, with every entry where it is."""
         return Layout(self.cols, self.rows, self.owners.T)
@@ -62,8 +141,12 @@ class Layout:
         """The `grid`-shaped table of the ranks that own the cells."""
         return self.owners.table[:, :, 0]
 
+    @property
+    def largest_cell(self) -> int:
+        return self.rows.longest * self.cols.longest
+
     def cell_shape(self, cell: Cell) -> tuple[int, int]:
-        return self.rows.sizes[cell[0]], self.cols.sizes[cell[1]]
+        return self.rows.size(cell[0]), self.cols.size(cell[1])
 
     def filled_cells(self, rank: int) -> list[Cell]:
         return [cell for cell in self.owners.cells(rank) if all(self.cell_shape(cell))]
@@ -91,24 +174,50 @@ class Layout:
         """The rank that owns entry `(i, j)`."""
         if not (0 <= i < self.shape[0] and 0 <= j < self.shape[1]):
             raise IndexError(f"entry ({i}, {j}) is outside a matrix of shape {self.shape}")
-        row_part, col_part = self.rows.locate(np.array([i]))[0], self.cols.locate(np.array([j]))[0]
-        return int(self.ranks[row_part[0], col_part[0]])
+        return self.owners.table.item(self.rows.part_at(i), self.cols.part_at(j), 0)
 
-    @memoized()
-    def sliced(
-        self, top: int, bottom: int, left: int, right: int
-    ) -> tuple[Layout, Sequence[slice], Sequence[slice]]:
-        """The layout of a submatrix, and the local slices of each row and column part."""
-        rows, row_slices = self.rows.sliced(top, max(top, bottom))
-        cols, col_slices = self.cols.sliced(left, max(left, right))
-        return Layout(rows, cols, self.owners), row_slices, col_slices
+    def __getitem__(self, key: tuple[slice, slice]) -> Layout:
+        """The layout of a submatrix."""
+        (top, bottom, _), (left, right, _) = (
+            key[0].indices(self.shape[0]),
+            key[1].indices(self.shape[1]),
+        )
+        return Layout(self.rows.sliced(top, bottom), self.cols.sliced(left, right), self.owners)
+
+    def diagonal_block(self, width: int) -> Layout:
+        """For a panel's layout: a copy of a square for each rank that has a share of the panel."""
+        ranks, count = cast(p_Py_ssize_t, self.owners.table.data), self.owners.table.shape[1]
+        heights, widths = self.rows.sizes, self.cols.sizes
+        busy = set()
+        for i in range(self.owners.table.shape[0]):
+            for j in range(count):
+                if heights[i] and widths[j]:
+                    busy.add(ranks[(i * count + j) * self.owners.depth])
+        return whole((width, width), tuple(sorted(busy)))
+
+    def __eq__(self, other: object) -> bool:
+        if self is other:
+            return True
+        if not isinstance(other, Layout):
+            return False
+        return self.owners == other.owners and self.rows == other.rows and self.cols == other.cols
+
+    def __hash__(self) -> int:
+        return self.signature
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Layout, (self.rows, self.cols, self.owners)
 
     def __repr__(self) -> str:
         ranks = self.ranks.tolist() if self.ranks.size <= 32 else f"below {self.owners.span}"
         return f"Layout(rows: {self.rows}, columns: {self.cols}, ranks {ranks})"
 
 
-@memoized()
 def whole(shape: tuple[int, int], ranks: Sequence[int]) -> Layout:
-    """A full copy on each of the ranks."""
-    return Layout(Axis.even(shape[0], 1), Axis.even(shape[1], 1), Owners([[ranks]]))
+    """A full copy on each of the ranks, which are a tuple or a range."""
+    return Layout(Axis.even(shape[0], 1), Axis.even(shape[1], 1), _copies(ranks))
+
+
+@lru_cache(maxsize=64)
+def _copies(ranks: Sequence[int]) -> Owners:
+    return Owners([[ranks]])

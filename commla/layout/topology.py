@@ -1,12 +1,12 @@
 """How ranks are grouped into nodes, racks and further tiers, and what the links between cost."""
 
 from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
-from commla.layout.axis import Indices, fingerprint
+from commla.layout.axis import Indices, digest_of
 
 NODE_BYTES_PER_SECOND = 5e9  # packed, handed over and unpacked between two ranks of a node
 LINK_BYTES_PER_SECOND = 0.25e9  # one core's share of the link out of its node
@@ -45,12 +45,16 @@ class Topology:
             self.groups.append(_parents(tier, int(self.groups[-1].max()) + 1)[self.groups[-1]])
         self.nodes = self.groups[0]
         self.ranks, self.node_count = len(self.nodes), int(self.nodes.max()) + 1
+        # Whether all pairs of ranks are equally far apart.
+        self.is_flat = all(groups.max() in (0, self.ranks - 1) for groups in self.groups)
+        # The most ranks in a rank, in a node, and so on.
+        self.group_sizes = 1, *(int(np.bincount(groups).max()) for groups in self.groups)
 
         # By distance. All ranks of a group share its link, and the slowest link sets the pace.
         costs, latencies = [0, 1 / NODE_BYTES_PER_SECOND], [0.0, 0.0]
-        for level, (tier, groups) in enumerate(zip(tiers, self.groups, strict=True)):
+        for level, (tier, size) in enumerate(zip(tiers, self.group_sizes[1:], strict=True)):
             default = LINK_BYTES_PER_SECOND * threads / TAPER**level
-            share = tier.bandwidth / np.bincount(groups).max() if tier.bandwidth else default
+            share = tier.bandwidth / size if tier.bandwidth else default
             costs.append(max(costs[-1], 1 / share))
             latencies.append(
                 latencies[-1] + (LINK_SECONDS if tier.latency is None else tier.latency)
@@ -61,18 +65,10 @@ class Topology:
             ends = np.log([NODE_BYTES_PER_SECOND, LINK_BYTES_PER_SECOND])
             share = np.exp(np.interp(np.log2(self.ranks), [1, 4], ends))
             costs, latencies = [0, 1 / share, 1 / share], [0, 0, 0]
-        self.seconds_per_byte: NDArray[np.float64] = np.array(costs)
-        self.latencies: NDArray[np.float64] = np.array(latencies)
+        self.seconds_per_byte = tuple(map(float, costs))
+        self.latencies = tuple(map(float, latencies))
         self.diameter = 1 + sum(bool(groups.any()) for groups in self.groups)
-        self._digest = fingerprint(*self.groups, np.array(costs + latencies).view(np.int64))
-
-    @property
-    def is_flat(self) -> bool:
-        """Whether all pairs of ranks are equally far apart."""
-        return all(groups.max() in (0, self.ranks - 1) for groups in self.groups)
-
-    def distance(self, a: Any, b: Any) -> Any:
-        return sum((groups[a] != groups[b] for groups in self.groups), np.not_equal(a, b) + 0)
+        self._digest = hash((digest_of(self.groups), *self.seconds_per_byte, *self.latencies))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Topology) and (self._digest, self.names) == (
@@ -81,7 +77,7 @@ class Topology:
         )
 
     def __hash__(self) -> int:
-        return hash(self._digest)
+        return self._digest
 
 
 def uniform(ranks: int, per_node: int, tiers: Sequence[Tier] = (), threads: int = 1) -> Topology:

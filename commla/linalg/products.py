@@ -13,7 +13,6 @@ from commla.comm.tasks import finish
 from commla.comm.transfer import Move, transfer
 from commla.layout.layout import Layout
 from commla.matrix import DistMatrix, wrap
-from commla.plan.relabel import relabeled
 
 Out = TypeVar("Out", DistMatrix, Sequence[DistMatrix])
 
@@ -85,6 +84,8 @@ def redistribute(A: DistMatrix, layout: Layout, *, relabel: bool = False) -> Dis
         layout = call.layout(layout, source.shape)
         call.flags(relabel=relabel)
         if relabel:
+            from commla.plan.relabel import relabeled  # SciPy's optimizer is slow to import
+
             layout = relabeled(source.layout, layout, call.context.topology)
         target = source.new(layout, row_major=source.row_major)
     finish(transfer(Move(source, target)))
@@ -136,7 +137,9 @@ def transform(
             )
         aliased = _aliased_sources(moves)
         moving = [
-            move._replace(source=call.copy_of(move.source)) if i in aliased else move
+            Move(call.copy_of(move.source), move.target, move.alpha, move.beta)
+            if i in aliased
+            else move
             for i, move in enumerate(moves)
             if move.alpha != 0
         ]

@@ -7,8 +7,8 @@ from scipy.linalg import LinAlgError
 
 from commla.algorithms.factored import Factored
 from commla.algorithms.inverse import first_zero_pivot
-from commla.algorithms.swaps import order_after
 from commla.algorithms.triangular import Triangle
+from commla.backend.swaps import order_after
 from commla.checks import Call
 from commla.linalg.right_hand_side import RightHandSide, System
 from commla.matrix import DistMatrix

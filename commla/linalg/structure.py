@@ -5,9 +5,9 @@ from scipy.linalg import LinAlgError
 from commla.algorithms.factored import Factored
 from commla.algorithms.lu import lu
 from commla.algorithms.reductions import hermitian_norm
-from commla.algorithms.swaps import order_after
 from commla.algorithms.triangle import keep_band, mirror_lower
 from commla.algorithms.triangular import Triangle
+from commla.backend.swaps import order_after
 from commla.checks import Call
 from commla.comm.shards import Shards
 from commla.layout.grid import GridShape

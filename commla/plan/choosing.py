@@ -1,7 +1,7 @@
 """The one rule by which planners choose among costed plans."""
 
 from collections.abc import Sequence
-from typing import Any, Protocol, TypeVar
+from typing import Protocol, TypeVar
 
 from commla.plan.machine import Machine
 
@@ -20,8 +20,13 @@ class Costed(Protocol):
 Plan = TypeVar("Plan", bound=Costed)
 
 
-def score(seconds: Any, nbytes: Any) -> Any:
-    """Among near ties, a percent of the bytes is worth one of the time."""
+def margin(machine: Machine) -> float:
+    """How much slower than the fastest plan the best one may be."""
+    return TOLERANCE if machine.spares_bytes else 1
+
+
+def score(seconds: float, nbytes: float) -> float:
+    """Among near ties, the planners minimise time × bytes."""
     return seconds * (nbytes + 1.0)
 
 

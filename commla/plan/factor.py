@@ -3,17 +3,15 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from commla.layout.axis import Axis, Indices
+from commla.layout.axis import Axis
 from commla.layout.grid import Grid
-from commla.layout.layout import Layout, whole
-from commla.layout.memo import memoized
-from commla.layout.owners import Owners
+from commla.layout.layout import Layout, Owners
 
 PANEL_ASPECTS = {False: 0.5, True: 4}  # by whether further solvers cost bytes or a tournament
 
@@ -43,6 +41,7 @@ class FactorPlan:
     total_bytes: int  # roughly
     panel_bytes: int
     copy_bytes: int  # of the full-size copies that are not the result
+    _owners: dict[object, Owners] = field(default_factory=dict, init=False)  # of past panels
 
     @property
     def workspace_bytes(self) -> int:
@@ -72,44 +71,47 @@ class FactorPlan:
         extent, width = min(self.work.shape), at_once * self.width
         return [slice(k, min(k + width, extent)) for k in range(0, extent, width)]
 
-    @memoized()
     def leader(self, step: int) -> int:
         """The rank that factors a step's diagonal block."""
-        first_block = step * self.width // self.block
-        return int(self._row_peers(step, 1)[first_block % self.grid.shape[0], 0])
+        i = step * self.width // self.block % self.grid.shape[0]
+        return self.grid.ranks.item(i, *self._panel_owners(step, 1)[0])
 
-    @memoized()
     def column_solvers(self, panel: Layout, step: int) -> Layout:
         """A block column's rows, spread over the ranks that its partial sums come from."""
         pr = self.grid.shape[0]
         ways = self._ways(panel.shape[0] // pr, self.spread)
-        owners = Owners(self._row_peers(step, ways).reshape(-1, 1))
-        return Layout(panel.rows.regrouped(pr * ways), Axis.even(panel.shape[1], 1), owners)
+        places = self._panel_owners(step, ways)
+        if places not in self._owners:
+            columns, layers = zip(*places, strict=True)
+            self._owners[places] = Owners(self.grid.ranks[:, columns, layers].reshape(-1, 1))
+        rows, cols = panel.rows.regrouped(pr * ways), Axis.even(panel.shape[1], 1)
+        return Layout(rows, cols, self._owners[places])
 
-    def _row_peers(self, step: int, count: int) -> Indices:
-        """For each grid row, `count` ranks that hold part of a step's panel. They take turns."""
+    def _panel_owners(self, step: int, count: int) -> tuple[tuple[int, int], ...]:
+        """The grid column and layer of `count` ranks that hold part of a panel. They take turns."""
         _, pc, layers = self.grid.shape
         blocks = self.width // self.block
         laps = step // (pc // math.gcd(pc, blocks))  # how often the panels have been here before
-        turns = laps * count + np.arange(count)
-        columns = (step * blocks + turns // layers % min(blocks, pc)) % pc
-        return self.grid.ranks[:, columns, turns % layers]
+        turns = range(laps * count, laps * count + count)
+        columns = min(blocks, pc)
+        return tuple([((step * blocks + t // layers % columns) % pc, t % layers) for t in turns])
 
-    @memoized()
     def row_solvers(self, panel: Layout, step: int) -> Layout:
         """A block row's columns, spread over the ranks that its pivot rows come from."""
         pr, pc, layers = self.grid.shape
         ways = self._ways(panel.shape[1] // pc, pr * layers)
-        turns = (step * ways + np.arange(ways)) % (pr * layers)
-        ranks = self.grid.ranks.swapaxes(0, 1).reshape(pc, -1)[:, turns].reshape(1, -1)
-        return Layout(Axis.even(panel.shape[0], 1), panel.cols.regrouped(pc * ways), Owners(ranks))
+        first = step * ways % (pr * layers)
+        turns = range(first, first + ways)
+        if turns not in self._owners:
+            by_column = self.grid.ranks.swapaxes(0, 1).reshape(pc, -1)
+            self._owners[turns] = Owners(by_column.take(turns, axis=1, mode="wrap").reshape(1, -1))
+        rows, cols = Axis.even(panel.shape[0], 1), panel.cols.regrouped(pc * ways)
+        return Layout(rows, cols, self._owners[turns])
 
-    @memoized()
     def left(self, panel: Layout) -> Layout:
         """A block column at the ranks that update with it; each layer gets only its slice."""
         return Layout(panel.rows, Axis.even(panel.shape[1], self.grid.shape[2]), self.grid.left)
 
-    @memoized()
     def right(self, cols: Axis, width: int) -> Layout:
         """The same for a block row."""
         return Layout(Axis.even(width, self.grid.shape[2]), cols, self.grid.right)
@@ -123,10 +125,3 @@ class FactorPlan:
             f"factorization on a {' x '.join(map(str, self.grid.shape))} grid in panels of "
             f"{self.width}: {self.workspace_bytes / 1e6:.1f} MB of workspace a rank"
         )
-
-
-@memoized()
-def diagonal_block(solvers: Layout, width: int) -> Layout:
-    """A copy of a diagonal block for each rank that has a share of a panel to solve."""
-    busy = np.outer(solvers.rows.sizes, solvers.cols.sizes) > 0
-    return whole((width, width), tuple(np.unique(solvers.ranks[busy]).tolist()))

@@ -57,9 +57,9 @@ class Machine(NamedTuple):
         flops = GPU_FLOPS if self.gpu else CORE_FLOPS * self.threads
         return flops / 2 * (8 / real_bytes) / cost
 
-    def gemm_slowdown(self, m: Any, n: Any, k: Any) -> Any:
+    def gemm_slowdown(self, m: float, n: float, k: float) -> float:
         """An m x n x k GEMM's time over its flops': it also packs A and B and passes over C."""
-        depth = np.minimum(k, GEMM_DEPTH * self.grain)
+        depth = min(k, GEMM_DEPTH * self.grain)
         return 1 + self.grain * (16 / m + 16 / n + 3 / depth)
 
 

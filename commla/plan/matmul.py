@@ -13,9 +13,7 @@ import numpy as np
 
 from commla.layout.axis import Axis
 from commla.layout.grid import Grid
-from commla.layout.layout import Layout
-from commla.layout.memo import memoized
-from commla.layout.owners import Owners
+from commla.layout.layout import Layout, Owners
 from commla.layout.topology import Topology
 
 Axes = tuple[Axis, Axis, Axis]
@@ -59,7 +57,7 @@ class MatmulPlan:
     @cached_property
     def round_count(self) -> int:
         return math.prod(
-            -(-max(a.sizes) // size) for a, size in zip(self.axes, self.tile, strict=True)
+            -(-a.longest // size) for a, size in zip(self.axes, self.tile, strict=True)
         )
 
     @cached_property
@@ -69,12 +67,12 @@ class MatmulPlan:
     def rounds(self) -> Iterator[Round]:
         """Tile by tile of C, and along k within each."""
         row_tiles, col_tiles, k_tiles = (
-            [slice(start, start + size) for start in range(0, max(axis.sizes), size)]
+            [slice(start, start + size) for start in range(0, axis.longest, size)]
             for axis, size in zip(self.axes, self.tile, strict=True)
         )
         for tiles in product(row_tiles, col_tiles, k_tiles):
             rows, cols, inner = tiles
-            m, n, k = (a.window(t.start, t.stop) for a, t in zip(self.axes, tiles, strict=True))
+            m, n, k = (a.tile(t.start, t.stop) for a, t in zip(self.axes, tiles, strict=True))
             layouts = working_layouts(self.grid, m, n, k)
             yield Round(*layouts, rows, cols, inner == k_tiles[0], inner == k_tiles[-1])
 
@@ -92,14 +90,13 @@ def working_layouts(grid: Grid, m: Axis, n: Axis, k: Axis) -> tuple[Layout, Layo
 
 def shared_out(working: Layout) -> Layout:
     """The cheapest layout to fetch from or to sum into: a cell's owners share its longer side."""
-    if max(working.rows.sizes) > max(working.cols.sizes):
+    if working.rows.longest > working.cols.longest:
         return shared_out(working.T).T
     rows, cols, depth = working.owners.table.shape
     owners = Owners(working.owners.table.reshape(rows, cols * depth))
     return Layout(working.rows, working.cols.regrouped(cols * depth), owners)
 
 
-@memoized()
 def node_sums(sums: Layout, topology: Topology) -> Layout:
     """Partial sums with one term for each node, whose ranks share that term's columns.
 

@@ -3,26 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import lru_cache
 from itertools import islice, product
 
-import numpy as np
-
 from commla.layout.axis import Axis
-from commla.layout.grid import Grid, GridShape, grid_shapes
+from commla.layout.grid import Grid, GridShape
 from commla.layout.layout import Layout
-from commla.layout.memo import memoized
-from commla.plan.choosing import TOLERANCE, best_plan, score
+from commla.plan.choosing import best_plan
 from commla.plan.machine import Machine, NoRoomError
 from commla.plan.matmul import Axes, MatmulPlan, Product, working_layouts
-from commla.plan.matmul_cost import costed_plan
+from commla.plan.matmul_cost import costed_plan, ranked_shapes
 from commla.plan.placement import placements
 
-SHORTLIST = 6  # grids that get an exact cost, besides those that leave an operand in place
 SEARCH_SECONDS = 1e-3  # a smaller gain would not repay the costing of another candidate
 SEARCH_RANKS = 1 << 14  # candidates times ranks: costing one takes time in proportion to the ranks
 
 
-@memoized(lambda plan: 4 * plan.grid.ranks.nbytes)
+@lru_cache(maxsize=16)
 def plan_matmul(job: Product, machine: Machine, shape: GridShape | None) -> MatmulPlan:
     """The best plan within the memory limit, on a grid of `shape` if one is given."""
     plans = [] if shape else [costed_plan(job, machine, *candidate) for candidate in _staying(job)]
@@ -45,31 +42,6 @@ def plan_matmul(job: Product, machine: Machine, shape: GridShape | None) -> Matm
     if best.workspace_bytes > machine.memory_limit:
         raise NoRoomError(best.workspace_bytes)
     return best
-
-
-def ranked_shapes(
-    extents: tuple[int, int, int], dtype: np.dtype, machine: Machine
-) -> list[tuple[float, GridShape]]:
-    """The best grids for m, n and k, each after its time if the operands lay ideally for it."""
-    shapes = grid_shapes(machine.ranks)
-    if min(extents) < machine.ranks:
-        shapes = np.unique(np.minimum(shapes, extents), axis=0)
-    pm, pn, pk = shapes.T
-    lm, ln, lk = -(-np.array(extents, np.float64)[:, None] // shapes.T)
-    entries = lm * lk * (1 - 1 / pn) + lk * ln * (1 - 1 / pm) + lm * ln * (1 - 1 / pk)
-    # With too little memory for its tile of C, a rank fetches the operands again for each part.
-    room = max(1, machine.memory_limit) / dtype.itemsize / 2
-    entries = np.maximum(entries, (pk > 1) * 2 * lm * ln * lk / np.sqrt(room))
-    seconds = (
-        lm * ln * lk * machine.gemm_slowdown(lm, ln, lk) / machine.products_per_second(dtype)
-        + entries * dtype.itemsize / machine.link_bytes_per_second
-        + (pm + pn + pk - 3) * machine.message_seconds
-    )
-    near = (seconds <= TOLERANCE * seconds.min()) & machine.spares_bytes
-    best = np.lexsort((seconds, np.where(near, score(seconds, entries * pm * pn * pk), np.inf)))[
-        :SHORTLIST
-    ]
-    return [(float(seconds[i]), (int(pm[i]), int(pn[i]), int(pk[i]))) for i in best]
 
 
 def _staying(job: Product) -> Iterator[tuple[Grid, Axes]]:
@@ -106,7 +78,7 @@ def _aligned(axes: list[Axis], count: int) -> list[Axis]:
         elif axis.count > 1 and count % axis.count == 0:
             options.append(axis.regrouped(count))
     even = Axis.even(axes[0].extent, count)
-    if not options or min(max(axis.sizes) for axis in options) > 1.02 * even.sizes[0]:
+    if not options or min(axis.longest for axis in options) > 1.02 * even.longest:
         options.insert(0, even)
     return list(dict.fromkeys(options))
 

@@ -6,8 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from commla.layout.axis import Axis
-from commla.layout.layout import Layout
-from commla.layout.owners import Owners
+from commla.layout.layout import Layout, Owners
 from commla.plan.machine import Machine, NoRoomError
 from commla.plan.tree import FAN_IN
 

@@ -1,6 +1,7 @@
 """Relabeling: give each place in a target layout to the rank that holds most of its data."""
 
 from collections.abc import Iterable
+from functools import lru_cache
 from typing import TypeAlias
 
 import numpy as np
@@ -10,10 +11,7 @@ from scipy.sparse import coo_array, csr_array, eye_array
 from scipy.sparse.csgraph import min_weight_full_bipartite_matching
 
 from commla.layout.axis import Indices
-from commla.layout.layout import Layout
-from commla.layout.memo import memoized
-from commla.layout.overlap import overlap
-from commla.layout.owners import Owners
+from commla.layout.layout import Layout, Owners
 from commla.layout.topology import Topology
 
 DENSE_RANKS = 512  # beyond this the table of shared entries is sparse
@@ -22,20 +20,15 @@ MAX_EDGES = 1 << 22  # of the sparse table; a tier whose groups would add more i
 Table: TypeAlias = NDArray[np.float64] | csr_array
 
 
-def meetings(source: Layout, target: Layout) -> int:
-    """How many terms `shared_entries` has to add up."""
-    rows, cols = overlap(source.rows, target.rows), overlap(source.cols, target.cols)
-    return len(rows.sizes) * len(cols.sizes) * target.owners.depth
-
-
 def shared_entries(pairs: Iterable[tuple[Layout, Layout]], ranks: int) -> Table:
     """`table[t, s]`: the entries that the targets' rank `t` needs from the sources' rank `s`."""
     terms = []
     for source, target in pairs:
-        rows, cols = overlap(source.rows, target.rows), overlap(source.cols, target.cols)
-        receivers = target.owners.table[rows.targets[:, None], cols.targets]
-        senders = source.ranks[rows.sources[:, None], cols.sources]
-        entries = np.outer(rows.sizes.astype(np.float64), cols.sizes)
+        i, p, heights, _ = source.rows.common_sizes(target.rows).T
+        j, q, widths, _ = source.cols.common_sizes(target.cols).T
+        receivers = target.owners.table[p[:, None], q]
+        senders = source.ranks[i[:, None], j]
+        entries = np.outer(heights.astype(np.float64), widths)
         depth = target.owners.depth
         terms.append((receivers.ravel(), senders.repeat(depth), entries.repeat(depth)))
     receivers, senders, entries = map(np.concatenate, zip(*terms, strict=True))
@@ -94,7 +87,7 @@ def _sparse_labels(shared: csr_array) -> Indices:
     return np.asarray(labels)
 
 
-@memoized()
+@lru_cache(maxsize=16)
 def relabeled(source: Layout, target: Layout, topology: Topology) -> Layout:
     """`target` with its ranks permuted so that moving there from `source` costs the least."""
     labels = best_labels(shared_entries([(source, target)], topology.ranks), topology)

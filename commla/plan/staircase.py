@@ -1,18 +1,29 @@
-"""A cell's share of a lower trapezoid, in any layout, as a few large rectangles."""
+"""A cell's share of a lower trapezoid, in any layout, as a few large rectangles.
+
+Compiled, because each step of a Cholesky factorization covers the trailing triangle anew.
+"""
+
+from __future__ import annotations
 
 import math
-from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from typing import NamedTuple
 
+import cython
 import numpy as np
+from cython import Py_ssize_t as Index
+from cython import cast, cclass, cfunc, p_Py_ssize_t
+from cython.cimports import numpy as cnp
 from numpy.typing import NDArray
 
-from commla.layout.layout import Layout
-from commla.layout.memo import memoized
-from commla.layout.owners import Cell
+from commla.layout.axis import Indices
+from commla.layout.layout import Cell, Layout
+
+cnp.import_array()
 
 SIDE = 128  # of a stair; smaller ones waste less above the diagonal, and take more calls
+
+Patch = tuple[slice, slice, Indices | None]
+"""Rows and columns. If the diagonal crosses them, also each column's first row that belongs."""
 
 
 def stair_side(n: int, grain: int) -> int:
@@ -20,67 +31,58 @@ def stair_side(n: int, grain: int) -> int:
     return min(SIDE * grain, 1 << math.isqrt(6 * n * grain + 1).bit_length() >> 1)
 
 
-class Patch(NamedTuple):
-    rows: slice
-    cols: slice
-    crossed: int  # how many of its first rows reach over the diagonal
-
-
+@cython.final
+@cclass
 class Staircase:
     """The entries with `j <= i + offset`, in stairs of at most `side` local rows and columns."""
 
-    def __init__(self, layout: Layout, cell: Cell, offset: int, side: int) -> None:
+    height: Index
+    side: Index
+    tops: cnp.ndarray  # each column's first row that belongs
+
+    def __init__(self, layout: Layout, cell: Cell, offset: Index, side: Index) -> None:
         rows, cols = layout.rows.indices(cell[0]), layout.cols.indices(cell[1])
-        self.height, self.width = len(rows), len(cols)
-        self._tops = rows.searchsorted(cols - offset)  # each column's first row that belongs
-        self._edges = [0]
-        while (left := self._edges[-1]) < self.width:
-            top = self._tops[left]
-            level, near = self._tops.searchsorted([top + 1, top + side]).tolist()
-            self._edges.append(max(level, min(near, left + side)))
+        self.height, self.side = len(rows), side
+        self.tops = rows.searchsorted(cols - offset).astype(np.int64, copy=False)
 
-    def patches(self, cols: slice = slice(None), bottom: int | None = None) -> Iterator[Patch]:
-        """Cover some local columns down to a local row. Halving them keeps most patches wide."""
-        left, right, _ = cols.indices(self.width)
-        if left >= right:
+    def patches(self, rows: slice = slice(None), cols: slice = slice(None)) -> list[Patch]:
+        """Cover a local window that no column's top is above. Patches count from its corner."""
+        top, bottom, _ = rows.indices(self.height)
+        left, right, _ = cols.indices(self.tops.shape[0])
+        tops, edges = cast(p_Py_ssize_t, self.tops.data), [left]
+        patches: list[Patch] = []
+        first: Index = left
+        for j in range(first + 1, cast(Index, right)):
+            is_far = tops[j] >= tops[first] + self.side or j >= first + self.side
+            if is_far and tops[j] > tops[first]:
+                edges.append(first := j)
+        if left < right:
+            self.cover([*edges, right], bottom, top, left, patches)
+        return patches
+
+    @cfunc
+    def cover(self, edges: list, end: Index, top: Index, left: Index, patches: list) -> cython.void:
+        """The stairs between these edges, down to a row. Halving them keeps most patches wide."""
+        tops = cast(p_Py_ssize_t, self.tops.data)
+        first, last, half = cast(Index, edges[0]), cast(Index, edges[-1]), (len(edges) - 1) // 2
+        if tops[first] >= end:
             return
-        inner = self._edges[bisect_right(self._edges, left) : bisect_left(self._edges, right)]
-        edges = [left, *inner, right]
-        tops = self._tops[edges[:-1]].tolist()
-        uncovered = [(0, len(tops), self.height if bottom is None else bottom)]
-        while uncovered:
-            first, last, end = uncovered.pop()
-            if tops[first] >= end:
-                continue
-            if last - first == 1:
-                crossed = min(end, int(self._tops[edges[last] - 1])) - tops[first]
-                yield Patch(slice(tops[first], end), slice(edges[first], edges[last]), crossed)
-                continue
-            middle = (first + last) // 2
-            if tops[middle] < end:
-                yield Patch(slice(tops[middle], end), slice(edges[first], edges[middle]), 0)
-            uncovered += (middle, last, end), (first, middle, min(end, tops[middle]))
+        middle = cast(Index, edges[half]) if half else last
+        full = min(end, tops[middle] if half else tops[last - 1])
+        across = slice(first - left, middle - left)
+        if full < end:
+            patches.append((slice(full - top, end - top), across, None))
+        if half:
+            self.cover(edges[: half + 1], full, top, left, patches)
+            self.cover(edges[half:], end, top, left, patches)
+        elif full > tops[first]:
+            crossing = self.tops[first:last] - tops[first]
+            patches.append((slice(tops[first] - top, full - top), across, crossing))
 
-    def exact_patches(self) -> Iterator[tuple[slice, slice, NDArray[np.bool_] | None]]:
+    def masked_patches(self) -> Iterator[tuple[slice, slice, NDArray[np.bool_] | None]]:
         """Rows and columns, and the mask of the entries that belong, unless all do."""
-        for rows, cols, crossed in self.patches():
-            full = rows.start + crossed
-            if crossed:
-                yield slice(rows.start, full), cols, self.mask(slice(rows.start, full), cols)
-            if full < rows.stop:
-                yield slice(full, rows.stop), cols, None
-
-    def mask(self, rows: slice, cols: slice) -> NDArray[np.bool_]:
-        """Which entries of a stair belong to the trapezoid."""
-        return _mask((self._tops[cols] - rows.start).tobytes(), rows.stop - rows.start)
-
-
-@memoized(lambda mask: mask.nbytes + 8 * mask.shape[1])
-def _mask(tops: bytes, height: int) -> NDArray[np.bool_]:
-    """Most stairs of a layout are alike."""
-    return (np.arange(height) >= np.frombuffer(tops, np.int64)[:, None]).T
-
-
-@memoized(lambda stairs: 10 * stairs.width)
-def staircase(layout: Layout, cell: Cell, offset: int, side: int) -> Staircase:
-    return Staircase(layout, cell, offset, side)
+        for rows, cols, tops in self.patches():
+            if tops is None:
+                yield rows, cols, None
+            else:
+                yield rows, cols, (np.arange(rows.stop - rows.start) >= tops[:, None]).T

@@ -1,7 +1,7 @@
 """The plan for a product of which only the lower triangle is wanted."""
 
 from collections.abc import Iterator
-from functools import partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,7 +10,6 @@ from commla.layout.axis import Axis
 from commla.layout.constructors import default_layout
 from commla.layout.grid import Grid
 from commla.layout.layout import Layout
-from commla.layout.memo import memoized
 from commla.layout.topology import Topology
 from commla.plan.flow import flow
 from commla.plan.machine import COPY_BYTES_PER_SECOND, Machine, NoRoomError
@@ -42,11 +41,11 @@ class UpdatePlan(NamedTuple):
         """Where the left and the right factor lie in each round."""
         rows, cols, inner = self.axes
         for start in range(0, max(inner.sizes), self.depth):
-            k = inner.window(start, start + self.depth)
+            k = inner.tile(start, start + self.depth)
             yield working_layouts(self.grid, rows, cols, k)[:2]
 
 
-@memoized(lambda plan: 4 * plan.grid.ranks.nbytes)
+@lru_cache(maxsize=16)
 def plan_update(a: Layout, c: Layout, dtype: np.dtype[Any], machine: Machine) -> UpdatePlan:
     """The fastest way to the lower triangle of C += A B, for a B that lies like A^T."""
     plans = [_costed(a, c, dtype, machine, *choice) for choice in _choices(a, c, machine.topology)]

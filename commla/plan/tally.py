@@ -6,14 +6,22 @@ from typing import NamedTuple
 
 import numpy as np
 
+from commla.layout.layout import Layout
 from commla.layout.topology import Topology
-from commla.plan.flow import MAX_HOPS, flow, gross_entries
-from commla.plan.messages import Leg
-from commla.plan.volume import PerRank
+from commla.plan.flow import PerRank, flow, gross_entries
 
 EXACT_RANKS = 256  # up to here every hop is followed
 SAMPLE_RANKS = 1 << 15  # transfers of one kind times ranks, beyond that
+SAMPLE_HOPS = 1 << 17  # of one transfer
 MIN_SAMPLE = 4
+
+
+class Leg(NamedTuple):
+    """What a tally needs to know of a move."""
+
+    source: Layout
+    target: Layout
+    itemsize: int
 
 
 class Tally(NamedTuple):
@@ -33,13 +41,13 @@ def tally(legs: Sequence[tuple[Leg, int]], topology: Topology, chunk_bytes: int)
             len(kind) if small else min(len(kind), max(MIN_SAMPLE, SAMPLE_RANKS // topology.ranks))
         )
         for (leg, times), scale in _sample(kind, count):
-            moved = flow(leg.source, leg.target, topology, 1 << 40 if small else MAX_HOPS)
+            moved = flow(leg.source, leg.target, topology, 1 << 40 if small else SAMPLE_HOPS)
             weight = leg.itemsize * times * scale
             # Roles rotate from step to step, so a sample's senders stand for all ranks.
             sent += weight * (moved.sent if count == len(kind) else moved.sent.mean())
             by_distance += weight * moved.by_distance
-            chunks = leg.itemsize * moved.by_distance.sum() / chunk_bytes
-            messages += times * scale * max(moved.partners, chunks + moved.partners / 2)
+            chunks = leg.itemsize * moved.total / chunk_bytes
+            messages += times * scale * max(moved.pairs, chunks + moved.pairs / 2)
             is_exact &= moved.is_exact and count == len(kind)
     return Tally(sent, by_distance, messages, is_exact)
 

@@ -1,25 +1,20 @@
-"""A collective's steps as messages for the transfer engine.
+"""A collective's steps as messages.
 
-The vector is a matrix of one column. It starts in an input that is never written, and sums go to
-a work vector; each box's leg says which of the two its message touches on this rank.
+The vector starts in an input that is never written, and sums go to a work vector. Each span's role
+says which of the two its message touches on this rank.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from enum import IntEnum
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 
-from commla.layout.layout import whole
-from commla.layout.memo import memoized
-from commla.layout.strand import Strand
 from commla.layout.topology import Topology
 from commla.plan.collectives import ALGORITHMS, Step, backwards, to_root
-from commla.plan.messages import Leg, Message, Share, loads
-from commla.plan.transfer import MESSAGE_BYTES
 
-CELL = 0, 0
 WHOLE = "shared", "hierarchical"  # these would only add traffic by scattering a rooted vector first
 
 
@@ -29,12 +24,29 @@ class Role(IntEnum):
     COPY = 2  # sent from the work vector; received as work = message
 
 
-class VectorStep(NamedTuple):
-    incoming: list[Message]
-    outgoing: list[Message]
+Span = tuple[int, int, Role]
 
-    def messages(self, *, outgoing: bool) -> Iterable[Message]:
-        return self[outgoing]
+
+class Route(NamedTuple):
+    """Spans of the vector that one rank sends, or that this one receives."""
+
+    sender: int
+    peers: tuple[int, ...]  # none, if this rank receives
+    spans: tuple[Span, ...]
+
+    def loads(self, most: int) -> Iterator[list[Span]]:
+        """The spans of each message, of at most so many entries."""
+        load: list[Span] = []
+        room = most
+        for first, last, role in self.spans:
+            for start in range(first, last, most):
+                stop = min(last, start + most)
+                if stop - start > room:
+                    yield load
+                    load, room = [], most
+                load.append((start, stop, role))
+                room -= stop - start
+        yield load
 
 
 class Collective(NamedTuple):
@@ -45,10 +57,10 @@ class Collective(NamedTuple):
     itemsize: int
 
 
-@memoized(lambda steps: MESSAGE_BYTES * sum(len(m.boxes) for s in steps for m in (*s[0], *s[1])))
+@lru_cache(maxsize=8)
 def plan_collective(
     job: Collective, rank: int, topology: Topology, chunk_bytes: int
-) -> list[VectorStep]:
+) -> list[list[Route]]:
     """Every collective is a reduce-scatter, an all-gather or both, and maybe a step to a root."""
     bounds, scattering = job.bounds, list(ALGORITHMS[job.algorithm](rank, topology))
     rooted = [to_root(rank, topology.ranks, job.root)]
@@ -64,24 +76,17 @@ def plan_collective(
         "reduce": (scattering, rooted),
         "bcast": ([], backwards(scattering + rooted)),
     }[job.name]
-    return _vector_steps(sums, copies, bounds, rank, job.itemsize, chunk_bytes)
+    return _routes(sums, copies, bounds, rank)
 
 
-def _vector_steps(
-    sums: Sequence[Step],
-    copies: Sequence[Step],
-    bounds: Sequence[int],
-    rank: int,
-    itemsize: int,
-    chunk_bytes: int,
-) -> list[VectorStep]:
+def _routes(
+    sums: Sequence[Step], copies: Sequence[Step], bounds: Sequence[int], rank: int
+) -> list[list[Route]]:
     """Steps that sum, and then steps that copy."""
-    column = whole((bounds[-1], 1), (rank,))
-    legs = (Leg(column, column, itemsize, False, False, False),) * len(Role)
     started = np.zeros(len(bounds) - 1, bool)  # the segments that are in the work vector
     steps = []
     for number, step in enumerate([*sums, *copies]):
-        spans: dict[tuple[int, int], list[tuple[int, int, Role]]] = defaultdict(list)
+        spans: dict[tuple[int, int], list[Span]] = defaultdict(list)
         # Sends first, then receives in the order in which they will be added.
         for sender, receiver, first, last in sorted(
             step, key=lambda e: (e.sender != rank, e.sender)
@@ -91,22 +96,13 @@ def _vector_steps(
             if bounds[first] < bounds[last]:
                 spans[sender, receiver].append((bounds[first], bounds[last], role))
         # What several ranks get alike is packed once.
-        routes: dict[tuple[int, tuple[tuple[int, int, Role], ...]], list[int]] = defaultdict(list)
+        routes: dict[tuple[int, tuple[Span, ...]], list[int]] = defaultdict(list)
         for (sender, receiver), pieces in spans.items():
             routes[sender, tuple(pieces)].append(receiver)
-        queues = VectorStep([], [])
-        for (sender, route), receivers in routes.items():
-            shares = [
-                Share(role, CELL, CELL, [_span(lo, hi)], [_span(0, 1)]) for lo, hi, role in route
+        steps.append(
+            [
+                Route(sender, tuple(receivers) if sender == rank else (), pieces)
+                for (sender, pieces), receivers in routes.items()
             ]
-            peers = tuple(receivers) if sender == rank else ()
-            for turn, load in enumerate(loads(shares, legs, chunk_bytes)):
-                queues[sender == rank].append(Message((turn, sender), sender, sender, peers, *load))
-        for queue in queues:
-            queue.sort(key=lambda message: message.order)
-        steps.append(queues)
+        )
     return steps
-
-
-def _span(lo: int, hi: int) -> Strand:
-    return Strand(slice(lo, hi, 1), slice(lo, hi, 1), (hi - lo,), hi - lo)

@@ -4,15 +4,14 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Sequence
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from commla.layout.axis import Axis
-from commla.layout.layout import Layout
-from commla.layout.memo import memoized
-from commla.layout.owners import Owners
+from commla.layout.layout import Layout, Owners
 from commla.scalapack.blacs import ProcessGrid, grid_of
 from commla.scalapack.indices import numroc
 
@@ -100,7 +99,7 @@ def read_descriptor(entries: Sequence[int], grid: ProcessGrid) -> Descriptor:
     return Descriptor(rows, cols, d["lld"])
 
 
-@memoized(lambda layout: 24 * (len(layout.rows.parts) + len(layout.cols.parts)))
+@lru_cache(maxsize=16)
 def dealt_layout(rows: Dealing, cols: Dealing, ranks: Sequence[int]) -> Layout:
     """The layout on a grid whose places, row by row, are taken by `ranks`."""
     table = np.reshape(ranks, (rows.processes, cols.processes))

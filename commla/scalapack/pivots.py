@@ -4,8 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from commla.algorithms.swaps import order_after
 from commla.backend import backend_of
+from commla.backend.swaps import order_after
 from commla.checks import require_unmasked
 from commla.comm.shards import Shards
 from commla.layout.axis import Indices

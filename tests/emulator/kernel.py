@@ -7,7 +7,7 @@ import numpy as np
 from . import streams
 from .runtime import at
 
-BOX_WORDS = 22
+BOX_WORDS = 14
 
 
 class RawKernel:
@@ -33,8 +33,8 @@ class RawKernel:
             first_tile, m, n = box[:3]
             assert first_tile == tiles
             tiles += -(-m // self.tile) * -(-n // self.tile)
-            source, reads = _entries(words, box[4:13], m, n, self.source)
-            target, writes = _entries(words, box[13:], m, n, self.target)
+            source, reads = _entries(words, box[4:9], m, n, self.source)
+            target, writes = _entries(words, box[9:], m, n, self.target)
             values = source[reads].astype(np.result_type(source, target))
             values = values.conj() if conjugate else values
             values = values if alpha == 1 else alpha * values
@@ -45,14 +45,11 @@ class RawKernel:
 def _entries(words, side, m, n, dtype):
     """The memory from a box's address on, and the places of its entries in that."""
     places = (
-        _offsets(words, *side[1:5], m)[:, None] + _offsets(words, *side[5:], n)
+        _offsets(words, *side[1:3], m)[:, None] + _offsets(words, *side[3:], n)
     ) // dtype.itemsize
     low, high = int(places.min()), int(places.max())
     return at(side[0] + low * dtype.itemsize, (high - low + 1,), dtype), places - low
 
 
-def _offsets(words, length, step, stride, indices, count):
-    if indices:
-        return words[indices : indices + count] * stride
-    runs, within = np.divmod(np.arange(count), length or count)
-    return runs * step + within * stride
+def _offsets(words, stride, indices, count):
+    return (words[indices : indices + count] if indices else np.arange(count)) * stride

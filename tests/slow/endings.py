@@ -149,6 +149,24 @@ def test_a_call_after_a_caught_ctrl_c_raises_at_once(function, n):
     assert job.stdout.count("a call on this communicator was interrupted") == 3
 
 
+@pytest.mark.parametrize("then", ["commla.norm(A)", "sys.exit()"])
+def test_ctrl_c_between_two_transfers(then):
+    script = f"""
+        at("finish", 3, ctrl_c)
+        try:
+            try:
+                commla.cholesky(commla.eye(600), grid=(2, 1, 1))
+            except KeyboardInterrupt:
+                {then}
+        except ValueError as error:
+            print(error)
+    """
+    job = job_of(AT + textwrap.dedent(script))
+    assert_success(job)
+    expected = ("rank 1 cannot join", 1) if "exit" in then else ("was interrupted", 2)
+    assert job.stdout.count(expected[0]) == expected[1]
+
+
 def test_a_lone_rank_goes_on_after_ctrl_c():
     script = """
         at("transfer", 1, ctrl_c)
@@ -255,7 +273,7 @@ def test_a_long_wait_is_reported_once():
     calls = re.findall(
         r"commla: rank 0 has waited 1 s for the other ranks to enter (.*)", job.stderr
     )
-    assert calls == ["norm", "their first call"]
+    assert calls == ["norm", "eye"]
 
 
 @pytest.mark.skipif(IS_OPEN_MPI, reason="these are MPICH's networks")

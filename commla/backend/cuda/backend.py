@@ -1,7 +1,7 @@
 """CuPy arrays, with cuBLAS, cuSOLVER and one copy kernel. Kernels are queued, and not awaited."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property
 from itertools import groupby
@@ -13,15 +13,15 @@ import cupy
 import numpy as np
 from numpy.typing import NDArray
 
-from commla.backend.base import Array, Backend, Copy, DType, Region
+from commla.backend.base import Array, Backend, Copy, DType
 from commla.backend.blas import is_column_major, operand, triangular_operands
+from commla.backend.copy import span
 from commla.backend.cuda import nccl, offload, pinned, streams
 from commla.backend.cuda.combine import combine
 from commla.backend.cuda.ferry import Ferry
 from commla.backend.cuda.libraries import Libraries
-from commla.backend.host import HOST
-from commla.layout.axis import Indices
-from commla.layout.strand import Selection
+from commla.backend.swaps import order_after
+from commla.layout.axis import Indices, paired
 
 OFFLOAD_SHARE = 0.75  # of the memory that a rank may use; the libraries need some too
 
@@ -122,21 +122,9 @@ class CudaBackend(Backend):
             SimpleNamespace(__array_interface__=interface | {"data": (a.data.ptr, True)})
         )
 
-    def region(self, array: Array, rows: Selection, cols: Selection) -> Region:
-        if isinstance(rows, slice) and isinstance(cols, slice):
-            return array[rows, cols], None
-        return array, (rows, cols)
-
     def packed(
-        self,
-        buffer: Array,
-        offset: int,
-        dtype: DType,
-        rows: tuple[int, ...],
-        cols: tuple[int, ...],
-        row_major: bool,
+        self, buffer: Array, offset: int, dtype: DType, shape: tuple[int, int], row_major: bool
     ) -> Array:
-        shape = math.prod(rows), math.prod(cols)
         return cupy.ndarray(shape, dtype, buffer.data + offset, order="C" if row_major else "F")
 
     def as_bytes(self, a: Array) -> Array:
@@ -145,9 +133,6 @@ class CudaBackend(Backend):
     def combine(self, copies: list[Copy]) -> None:
         for _, batch in groupby(copies, itemgetter(0)):
             combine(list(batch))
-
-    def _copy(self, source: Region, target: Region) -> None:
-        combine([(0, source, target, 1, 0, False)])
 
     def _in_columns(self, a: Array) -> Array:
         """A column-major copy."""
@@ -202,9 +187,9 @@ class CudaBackend(Backend):
         _copy_lower(block, a)
         return info
 
-    def lu(self, a: Array) -> tuple[list[int], int]:
+    def lu(self, a: Array) -> tuple[Indices, int]:
         if a.size == 0:
-            return [], 0
+            return np.empty(0, np.int64), 0
         columns = a if is_column_major(a) else self._in_columns(a)
         outcome = self._libraries.getrf(columns)
         if columns is not a:
@@ -212,16 +197,23 @@ class CudaBackend(Backend):
         outcome = outcome.get()
         # A column of NaNs has no largest entry, and its pivot must still be a row of the panel.
         swaps = np.clip(outcome[1:] - 1, np.arange(min(a.shape)), len(a) - 1)
-        return swaps.tolist(), int(outcome[0])
+        return swaps, int(outcome[0])
 
-    def swap_rows(self, a: Array, swaps: Sequence[int] | Indices) -> None:
+    def swap_rows(self, a: Array, swaps: Indices) -> None:
         if a.size:
-            self.permute_rows(a, HOST.order_after(swaps, len(a)))
+            self.permute_rows(a, order_after(swaps, len(a)))
+
+    def permute_rows(self, a: Array, order: Indices) -> None:
+        moved = np.flatnonzero(order != np.arange(len(a)))
+        sources, width = order[moved], max(1, self.strip_entries // max(1, len(moved)))
+        for left in range(0, a.shape[1] if len(moved) else 0, width):
+            self._move_rows(a[:, left : left + width], sources, moved)
 
     def _move_rows(self, a: Array, sources: Indices, targets: Indices) -> None:
         rows = self.allocate((len(sources), a.shape[1]), a.dtype, row_major=not is_column_major(a))
-        self._copy((a, (sources, slice(None))), (rows, None))
-        self._copy((rows, None), (a, (targets, slice(None))))
+        places, cols = np.arange(len(sources)), span(a.shape[1])
+        combine([(0, a, rows, paired(sources, places), cols, 1, 0, False)])
+        combine([(0, rows, a, paired(places, targets), cols, 1, 0, False)])
 
 
 def _copy_lower(source: Array, target: Array) -> None:

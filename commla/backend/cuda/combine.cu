@@ -11,18 +11,15 @@ typedef Entry<SOURCE_REAL, SOURCE_PARTS> Source;
 typedef Entry<TARGET_REAL, TARGET_PARTS> Target;
 typedef decltype(SOURCE_REAL() + TARGET_REAL()) Real;
 
-struct Axis { Word length, step, stride, indices; };
+struct Axis { Word stride, indices; };
 struct Side { Word address; Axis fast, slow; };
 struct Box { Word first_tile, fast_size, slow_size, transposing; Side source, target; };
 
 struct Number { Real re, im; };
 
-// In bytes: the listed indices, or one run, or runs of `length` entries that start `step` apart.
+// In bytes: the listed indices, or one run.
 __device__ inline Word offset(const Word* table, const Axis& axis, unsigned i) {
-    if (axis.indices) return table[axis.indices + i] * axis.stride;
-    if (!axis.length) return i * axis.stride;
-    const unsigned length = axis.length;
-    return i / length * axis.step + i % length * axis.stride;
+    return (axis.indices ? table[axis.indices + i] : Word(i)) * axis.stride;
 }
 
 template <typename E>

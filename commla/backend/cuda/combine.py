@@ -10,28 +10,25 @@ from typing import Any, NamedTuple
 import cupy
 import numpy as np
 
-from commla.backend.base import Copy, DType, Region
-from commla.layout.axis import Indices
-from commla.layout.strand import Lattice, Selection
+from commla.backend.base import Array, Copy, DType
+from commla.backend.copy import SOURCE, TARGET, as_slice, size_of
+from commla.layout.axis import Indices, Runs, listed
 
 TILE, PASSES = 32, 4
-BOX_WORDS = 22
-EVERYTHING = slice(None), slice(None)
+BOX_WORDS = 14
 
 
 class _Axis(NamedTuple):
     size: int
-    start: int  # this and what follows are in bytes, but for the length of a run
-    length: int
-    step: int
+    start: int  # in bytes, as is the stride
     stride: int
-    indices: Indices | None
+    indices: Indices | None  # unless they are one run
 
 
 def combine(batch: list[Copy]) -> None:
     """Copies of one batch, none of them empty."""
-    _, (source, _), (target, _), alpha, beta, conj = batch[0]
-    table, tiles = _table([copy[1:3] for copy in batch])
+    _, source, target, _, _, alpha, beta, conj = batch[0]
+    table, tiles = _table(batch)
     scalars = map(np.float64, (alpha.real, alpha.imag, beta.real, beta.imag))
     _kernel(source.dtype, target.dtype)(
         (tiles,),
@@ -40,41 +37,36 @@ def combine(batch: list[Copy]) -> None:
     )
 
 
-def _table(pairs: list[tuple[Region, Region]]) -> tuple[Indices, int]:
+def _table(batch: list[Copy]) -> tuple[Indices, int]:
     """The table, and how many tiles it has."""
     words: list[int] = []
     lists: list[Indices] = []
-    tiles, end = 0, BOX_WORDS * len(pairs)
-    for source, target in pairs:
-        reads, writes = _axes(source), _axes(target)
+    tiles, end = 0, BOX_WORDS * len(batch)
+    for _, source, target, rows, cols, *_ in batch:
+        reads, writes = _axes(source, rows, cols, SOURCE), _axes(target, rows, cols, TARGET)
         if _runs_across(writes):  # the first axis is the target's fast one
             reads, writes = reads[::-1], writes[::-1]
         m, n = writes[0].size, writes[1].size
         words += tiles, m, n, _runs_across(reads)
         tiles += -(-m // TILE) * -(-n // TILE)
-        for (array, _), axes in (source, reads), (target, writes):
+        for array, axes in (source, reads), (target, writes):
             words.append(array.data.ptr + axes[0].start + axes[1].start)
             for axis in axes:
-                words += axis.length, axis.step, axis.stride, 0 if axis.indices is None else end
+                words += axis.stride, 0 if axis.indices is None else end
                 if axis.indices is not None:
                     lists.append(axis.indices)
                     end += axis.size
     return np.concatenate([np.array(words, np.int64), *lists], dtype=np.int64), tiles
 
 
-def _axes(region: Region) -> list[_Axis]:
-    array, selections = region
-    return [*map(_axis, selections or EVERYTHING, array.shape, array.strides)]
-
-
-def _axis(selection: Selection, extent: int, stride: int) -> _Axis:
-    if isinstance(selection, slice):
-        run = range(extent)[selection]
-        return _Axis(len(run), run.start * stride, 0, 0, run.step * stride, None)
-    if isinstance(selection, Lattice):
-        start, step, runs, length = selection
-        return _Axis(runs * length, start * stride, length, step * stride, stride, None)
-    return _Axis(len(selection), 0, 0, 0, stride, selection)
+def _axes(array: Array, rows: Runs, cols: Runs, side: int) -> list[_Axis]:
+    axes = []
+    for runs, stride in zip((rows, cols), array.strides, strict=True):
+        if run := as_slice(runs, side):
+            axes.append(_Axis(size_of(runs), run.start * stride, stride, None))
+        else:
+            axes.append(_Axis(size_of(runs), 0, stride, listed(runs, side)))
+    return axes
 
 
 def _runs_across(axes: list[_Axis]) -> bool:

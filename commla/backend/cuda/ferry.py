@@ -12,10 +12,10 @@ import cupy
 import numpy as np
 from numpy.typing import NDArray
 
-from commla.backend import regions
-from commla.backend.base import Array
+from commla.backend.base import Array, strips
 from commla.backend.cuda import streams
 from commla.backend.cuda.pinned import PinnedPool, start_download, start_upload
+from commla.backend.host import HOST
 
 STRIP_BYTES = 64 << 20
 THREAD_BYTES = 4 << 20  # the least that is worth a thread
@@ -61,14 +61,16 @@ class Ferry:
             land()
 
     def _strips(self, a: Array) -> list[tuple[slice, slice]]:
-        return [*regions.strips(a, self._pinned.nbytes // a.itemsize)]
+        return [*strips(a, self._pinned.nbytes // a.itemsize)]
 
     def _copy(self, source: NDArray[Any], target: NDArray[Any], beta: complex) -> None:
-        @np.errstate(all="ignore")
         def copy(piece: tuple[slice, slice]) -> None:
-            regions.combine((source[piece], None), (target[piece], None), 1, beta, False)
+            if beta:
+                HOST.copy(source[piece], target[piece], 1, beta)
+            else:  # of any dtype
+                target[piece] = source[piece]
 
-        pieces = [*regions.strips(target, THREAD_BYTES // target.itemsize)]
+        pieces = [*strips(target, THREAD_BYTES // target.itemsize)]
         list((self._threads.map if len(pieces) > 1 else map)(copy, pieces))
 
 

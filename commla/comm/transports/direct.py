@@ -10,8 +10,8 @@ from commla.backend import Array
 from commla.comm.buffers import Budget
 from commla.comm.gpus import GpuContext
 from commla.comm.mpi import MPI
+from commla.comm.schedule import Message
 from commla.comm.transports.messages import MessageTransport
-from commla.plan.messages import Message
 
 
 class DirectTransport(MessageTransport):

@@ -1,32 +1,31 @@
 """The transport for ranks that each have a GPU of their own: NCCL, in stream order.
 
 The host never waits. A stream runs its groups of messages one after another, and all ranks cut
-the plan's one order into the same groups, so the earliest unfinished group can always finish.
+the schedule's one order into the same groups, so the earliest unfinished group can always finish.
 """
 
 import heapq
 from itertools import groupby
 from operator import attrgetter
+from typing import Any
 
 from commla.comm import traffic
-from commla.comm.cargo import Cargo
+from commla.comm.context import Context
 from commla.comm.gpus import GpuContext
-from commla.plan.messages import Message
-from commla.plan.transfer import TransferPlan
-from commla.plan.vector_messages import VectorStep
+from commla.comm.schedule import Message
+from commla.comm.transports.messages import packed_bytes
 
 
 class NcclTransport:
     def __init__(self, gpus: GpuContext) -> None:
         self.gpus, self.comm = gpus, gpus.nccl()
 
-    def carry(self, plan: TransferPlan | VectorStep, cargo: Cargo) -> None:
-        both_ways = plan.messages(outgoing=True), plan.messages(outgoing=False)
-        messages = heapq.merge(*both_ways, key=attrgetter("order"))
-        for _, group in groupby(messages, lambda message: message.order[:-1]):  # all but the route
-            self._carry_group(list(group), cargo)
+    async def carry(self, context: Context, schedule: Any, background: bool) -> None:
+        messages = heapq.merge(schedule.outgoing(), schedule.incoming(), key=attrgetter("order"))
+        for _, group in groupby(messages, lambda message: message.order[:2]):  # turn and shift
+            self._carry_group(list(group))
 
-    def _carry_group(self, messages: list[Message], cargo: Cargo) -> None:
+    def _carry_group(self, messages: list[Message]) -> None:
         rank, gpu = self.gpus.rank, self.gpus.gpu
         # Origins send in a first wave, and gateways pass on what they got in a second.
         sends: tuple[list, list] = [], []
@@ -38,7 +37,7 @@ class NcclTransport:
                 receives[message.sender != message.origin].append((payload, message.sender))
                 arrivals.append((message, payload))
             elif message.peers:
-                payload = cargo.packed_bytes(message)
+                payload = packed_bytes(message, gpu)
             else:
                 arrivals.append((message, None))
             for peer in message.peers:
@@ -46,5 +45,5 @@ class NcclTransport:
             traffic.record(message.nbytes, message.peers, self.gpus.terms.neighbours)
         for wave in zip(sends, receives, strict=True):
             self.comm.exchange(*wave)
-        for arrival in arrivals:
-            cargo.unpack(*arrival)
+        for message, payload in arrivals:
+            message.unpack(payload)

@@ -8,17 +8,16 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-import numpy as np
-
-from commla.backend import HOST, Array
+from commla.backend import HOST
 from commla.comm.arena import Arena
 from commla.comm.buffers import Budget, BufferPool
-from commla.comm.cargo import Cargo
 from commla.comm.mpi import MPI, Comm
-from commla.comm.transports.messages import MessageTransport, tag
-from commla.plan.messages import Message
+from commla.comm.schedule import Message
+from commla.comm.transports.messages import MessageTransport, tag_from
 
-MIN_SHARED_BYTES = 32 << 10  # MPI sends less than this in one go, without a receipt
+MIN_SHARED_BYTES = 4 << 10  # MPI sends less than this in one go, without a receipt
+
+_RECEIPT = bytearray()
 
 
 class SharedMemoryTransport(MessageTransport):
@@ -29,44 +28,52 @@ class SharedMemoryTransport(MessageTransport):
         self.arena, self.near = arena, near
         self.slots = min(budget.slots, arena.slots // 2)
 
-    def send(self, message: Message, cargo: Cargo) -> Iterator[list[MPI.Request]]:
+    def stays_in_node(self, message: Message) -> bool:
+        return message.nbytes >= MIN_SHARED_BYTES and self.near.issuperset(message.peers)
+
+    def send(self, message: Message) -> Iterator[list[MPI.Request]]:
         if message.nbytes < MIN_SHARED_BYTES or self.near.isdisjoint(message.peers):
-            yield from super().send(message, cargo)
-            return
+            return super().send(message)
+        return self._write(message)
+
+    def receive(self, message: Message) -> Iterator[list[MPI.Request]]:
+        if message.nbytes >= MIN_SHARED_BYTES and message.sender in self.near:
+            return self._read(message)
+        if message.nbytes >= MIN_SHARED_BYTES and not self.near.isdisjoint(message.peers):
+            return self._relay(message)
+        return super().receive(message)
+
+    def _write(self, message: Message) -> Iterator[list[MPI.Request]]:
         slot = self.arena.free.pop()
-        cargo.pack(message, self.arena.mine[slot])
+        message.pack(self.arena.mine[slot])
         yield self._share(slot, message)
         self.arena.free.append(slot)
 
-    def receive(self, message: Message, cargo: Cargo) -> Iterator[list[MPI.Request]]:
-        if message.nbytes >= MIN_SHARED_BYTES and message.sender in self.near:
-            slot = np.empty(1, np.int64)
-            yield [self.comm.Irecv(slot, message.sender, tag(message))]
-            cargo.unpack(message, self.arena.slots_of[message.sender][slot[0]])
-            yield [self.comm.Isend(_RECEIPT, message.sender, tag(message) + 1)]
-        elif message.nbytes >= MIN_SHARED_BYTES and not self.near.isdisjoint(message.peers):
-            yield from self._relay(message, cargo)
-        else:
-            yield from super().receive(message, cargo)
+    def _read(self, message: Message) -> Iterator[list[MPI.Request]]:
+        slot, sender = bytearray(1), message.sender
+        tag = tag_from(sender, message)
+        yield [self.comm.Irecv(slot, sender, tag)]
+        message.unpack(self.arena.slots_of[sender][slot[0]])
+        yield [self.comm.Isend(_RECEIPT, sender, tag + 1)]
 
-    def _relay(self, message: Message, cargo: Cargo) -> Iterator[list[MPI.Request]]:
+    def _relay(self, message: Message) -> Iterator[list[MPI.Request]]:
         """Take a message in from the network, straight into the node's one copy of it."""
         slot = self.arena.free.pop()
         yield [self.expect(self.arena.mine[slot], message)]
         requests = self._share(slot, message)
-        cargo.unpack(message, self.arena.mine[slot])
+        message.unpack(self.arena.mine[slot])
         yield requests
         self.arena.free.append(slot)
 
     def _share(self, slot: int, message: Message) -> list[MPI.Request]:
-        far = tuple(peer for peer in message.peers if peer not in self.near)
-        requests = self.post(self.arena.mine[slot], message, far)
-        number = np.array([slot], np.int64)
+        requests: list[MPI.Request] = []
+        far, number, tag = [], bytes([slot]), tag_from(self.rank, message)
         for peer in message.peers:
             if peer in self.near:
-                requests.append(self.comm.Isend(number, peer, tag(message)))
-                requests.append(self.comm.Irecv(_RECEIPT, peer, tag(message) + 1))
-        return requests
-
-
-_RECEIPT: Array = np.empty(0, np.uint8)
+                requests += (
+                    self.comm.Isend(number, peer, tag),
+                    self.comm.Irecv(_RECEIPT, peer, tag + 1),
+                )
+            else:
+                far.append(peer)
+        return requests + self.post(self.arena.mine[slot], message, tuple(far)) if far else requests

@@ -9,11 +9,10 @@ from __future__ import annotations
 from collections.abc import Iterator
 
 from commla.comm.buffers import Budget
-from commla.comm.cargo import Cargo
 from commla.comm.gpus import GpuContext
 from commla.comm.mpi import MPI
-from commla.comm.transports.messages import MessageTransport
-from commla.plan.messages import Message
+from commla.comm.schedule import Message
+from commla.comm.transports.messages import MessageTransport, packed_bytes
 
 
 class StagedTransport(MessageTransport):
@@ -21,21 +20,21 @@ class StagedTransport(MessageTransport):
         super().__init__(gpus.comm, gpus.gpu, gpus.pool, budget)
         self.gpu, self.pinned = gpus.gpu, gpus.pinned(budget.chunk_bytes)
 
-    def send(self, message: Message, cargo: Cargo) -> Iterator[list[MPI.Request]]:
+    def send(self, message: Message) -> Iterator[list[MPI.Request]]:
         buffer = self.pinned.take()
-        self.gpu.start_download(cargo.packed_bytes(message), buffer, message.nbytes)
+        self.gpu.start_download(packed_bytes(message, self.gpu), buffer, message.nbytes)
         self.gpu.synchronize()
         yield self.post(buffer, message, message.peers)
         self.pinned.give_back(buffer)
 
-    def receive(self, message: Message, cargo: Cargo) -> Iterator[list[MPI.Request]]:
+    def receive(self, message: Message) -> Iterator[list[MPI.Request]]:
         buffer = self.pinned.take()
         yield [self.expect(buffer, message)]
         passed_on = self.post(buffer, message, message.peers)
-        in_place = cargo.target_bytes(message)
+        in_place = message.target_bytes()
         landing = self.gpu.buffer(message.nbytes) if in_place is None else in_place
         self.gpu.start_upload(buffer, landing, message.nbytes)
         if in_place is None:
-            cargo.unpack(message, landing)
+            message.unpack(landing)
         yield passed_on
         self.pinned.give_back(buffer)
