@@ -20,7 +20,7 @@ import commla
 from benchmarks import launch, report
 from commla.backend import blas
 from commla.comm.arena import MAX_SLOTS, Arena
-from commla.comm.buffers import MAX_CHUNK_BYTES
+from commla.comm.workspace import MAX_CHUNK_BYTES
 
 BLOCK, RANKS_PER_NODE, LOCAL_SIDE = 64, 64, 512
 SAMPLES = 5  # each is another rank, at another size

@@ -49,9 +49,9 @@ def product(
     plain = sides is None and beta == 0 and not isinstance(alpha, complex)
     n, k = A.shape
     if plain and n >= MIN_GRAM_SIDE and k >= min(MIRROR_DEPTH, 2 * n) and _are_mirrored(A, B):
-        C = gram(A, C, alpha, conjugate=A.conj != B.conj, reserved=call.reserved_bytes)
+        C = gram(A, C, alpha, conjugate=A.conj != B.conj)
     else:
-        C = matmul(A, B, C, alpha, beta, grid=sides, reserved=call.reserved_bytes)
+        C = matmul(A, B, C, alpha, beta, grid=sides)
     is_vector = out is None and shared is not None and np.ndim(shared) == 1
     return as_given(C, shared) if is_vector else C
 
@@ -100,7 +100,7 @@ def apply_ufunc(ufunc: np.ufunc, inputs: Sequence[object], out: object = None) -
                 call.apart(x, result, may_coincide=True) if isinstance(x, Shards) else x
                 for x in operands
             ]
-    elementwise.apply(ufunc, operands, result, call.reserved_bytes)
+    elementwise.apply(ufunc, operands, result)
     return result
 
 

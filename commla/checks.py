@@ -74,6 +74,7 @@ class Call(Agreement):
             context = Context.presumed() if arguments else Context.of(comm, name)
         super().__init__(context, name)
         self.name = name
+        context.workspace.copies = 0
         self.backend: Backend = first.backend if first else HOST
         self._uses_gpus = self.backend is not HOST or settings.current().device != HOST.device
         if self.backend is not HOST:
@@ -261,15 +262,15 @@ class Call(Agreement):
 
     def works_in_steps(self, *matrices: Shards) -> None:
         """Refuse now what a later step would refuse, when the output is half written."""
-        if self.context.memory_limit < AMPLE_BYTES or self.reserved_bytes:
+        if self.context.memory_limit < AMPLE_BYTES or self.context.workspace.copies:
             longest = max(longest_side(M.layout) for M in matrices)
             dtype = np.result_type(*(M.dtype for M in matrices))
-            require_room(self.context, self.reserved_bytes + step_bytes(longest, dtype))
+            require_room(self.context, step_bytes(longest, dtype))
 
     def overwritable(self, M: Shards) -> Shards:
         return M if M.is_writable() else self.copy_of(M)
 
     def copy_of(self, M: Shards) -> Shards:
-        self.reserved_bytes += M.nbytes
-        require_room(self.context, self.reserved_bytes)
+        require_room(self.context, M.nbytes)
+        self.context.workspace.copies += M.nbytes
         return M.copy()

@@ -16,9 +16,9 @@ from commla.algorithms.working_copy import factorization_plan
 from commla.backend import HOST
 from commla.checks import supported_dtype
 from commla.comm import settings
-from commla.comm.buffers import Budget
 from commla.comm.rehearsal import Rehearsal
 from commla.comm.shards import Shards, allocate
+from commla.comm.workspace import Budget
 from commla.layout.axis import Axis
 from commla.layout.constructors import default_layout, integers
 from commla.layout.grid import GridShape, numbered

@@ -16,12 +16,19 @@ WORLD = MPI.COMM_WORLD
 RANK, SIZE = WORLD.rank, WORLD.size
 DTYPES = [np.dtype(name) for name in ("float32", "float64", "complex64", "complex128")]
 KINDS = ["cyclic", "unit", "shifted", "rows", "columns", "single", "irregular"]
-OPS = {"N": lambda x: x, "T": lambda x: x.T, "C": lambda x: x.conj(), "H": lambda x: x.conj().T}
 NOT_FINITE = "array must not contain infs or NaNs"
 LAYERED_GRIDS = [
     *[(1, 1, 1), (2, 1, 1), (1, 2, 1), (1, 1, 2), (1, 1, 3), (2, 2, 1), (2, 3, 1), (3, 1, 2)],
     *[(7, 1, 1), (2, 2, 2), (2, 3, 2)],
 ]
+
+
+def adjoint(x):
+    """A view, which a DistMatrix's `conj()` is not."""
+    return x.H if isinstance(x, commla.DistMatrix) else x.conj().T
+
+
+OPS = {"N": lambda x: x, "T": lambda x: x.T, "C": lambda x: adjoint(x).T, "H": adjoint}
 
 
 def dense(shape, dtype=np.float64, seed=0):

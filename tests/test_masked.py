@@ -20,6 +20,7 @@ def masked(shape, dtype=float):
 
 
 CALLS = {
+    "norm": lambda A: commla.norm(masked(4)),
     "scatter": lambda A: commla.scatter(masked((4, 4)), root=LAST),
     "scatter of rows": lambda A: commla.scatter([masked(4), masked(4)], root=LAST),
     "from_local": lambda A: commla.from_local(masked((1, 4)), make_layout("rows", (SIZE, 4))),

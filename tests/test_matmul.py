@@ -7,6 +7,7 @@ import commla
 
 from .support import (
     KINDS,
+    OPS,
     SIZE,
     WORLD,
     assert_close,
@@ -19,7 +20,6 @@ from .support import (
     spread,
     with_dtypes,
 )
-from .views import OPS
 
 pytestmark = pytest.mark.mpi
 SHAPES = [(1, 1, 1), (53, 47, 41), (3, 2, 400), (400, 3, 5), (2, 300, 3), (60, 60, 1), (70, 1, 70)]

@@ -9,6 +9,7 @@ import commla
 
 from .support import (
     KINDS,
+    OPS,
     RANK,
     SIZE,
     WORLD,
@@ -23,7 +24,6 @@ from .support import (
     squarest,
     with_dtypes,
 )
-from .views import OPS
 
 pytestmark = pytest.mark.mpi
 SHAPE = (37, 29)

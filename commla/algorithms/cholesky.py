@@ -18,10 +18,10 @@ from commla.plan.factor import FactorPlan
 
 @phase("cholesky")
 def cholesky(
-    A: Shards, out: Shards | None, overwrite: bool, grid: GridShape | None, reserved: int = 0
+    A: Shards, out: Shards | None, overwrite: bool, grid: GridShape | None
 ) -> tuple[Shards, int]:
     """A = L L^H from A's lower triangle. Returns L, in a lower triangle, and LAPACK's `info`."""
-    plan, work, factor = prepare("cholesky", A, out, overwrite, grid, reserved)
+    plan, work, factor = prepare("cholesky", A, out, overwrite, grid)
     with pipeline(A.context):
         if work is not A:
             finish(transfer(*lower_moves(A, work, plan.width)))

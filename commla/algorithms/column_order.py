@@ -24,24 +24,25 @@ from commla.layout.grid import GridShape
 
 
 @phase("column order")
-def column_order(AT: Shards, grid: GridShape | None, reserved: int = 0) -> Indices:
+def column_order(AT: Shards, grid: GridShape | None) -> Indices:
     """For the square matrix A, from its transpose or its adjoint, which is overwritten."""
-    _mix_columns(AT, reserved)
-    _, swaps, _ = lu(AT, AT, True, grid, reserved)
+    _mix_columns(AT)
+    _, swaps, _ = lu(AT, AT, True, grid)
     return order_after(swaps, len(swaps))
 
 
-def _mix_columns(A: Shards, reserved: int) -> None:
+def _mix_columns(A: Shards) -> None:
     """A = A Ω, in O(n² log n): shuffle the columns, rotate them in groups, and repeat."""
     n, rng, columns = A.shape[1], np.random.default_rng(0), A.T
-    width, nbytes = sweep_plan(A, reserved)
+    width, nbytes = sweep_plan(A)
     width = max(2, width)
     for _ in range(math.ceil(math.log(max(1, n), width))):
-        permute_rows(columns, rng.permutation(n), columns, reserved)
+        permute_rows(columns, rng.permutation(n), columns)
         for left in range(0, n, width):
             group = A[:, left : left + width]
             size = group.shape[1]
             if left == 0 or size < width:
                 rotation = np.linalg.qr(rng.standard_normal((size, size)))[0].astype(A.dtype)
                 G = dealt(rotation, A.context, A.backend)
-            matmul(group.copy(), G, group, reserved=reserved + nbytes)
+            with A.context.workspace.reserve(nbytes):
+                matmul(group.copy(), G, group)

@@ -23,7 +23,7 @@ def is_surely_regular(probed_condition: float, n: int, dtype: np.dtype[Any]) -> 
     return SAFE_MARGIN * n * probed_condition * float(np.finfo(dtype).eps) <= 1
 
 
-def estimate_condition(A: Factored, norm: float, reserved: int = 0) -> float:
+def estimate_condition(A: Factored, norm: float) -> float:
     """A lower bound in the 1-norm, given the matrix's, that is close wherever it nears 1 / eps."""
     T = A.triangles[0].T
     n, suspicious = T.shape[0], 1 / (SAFE_MARGIN * float(np.finfo(T.dtype).eps))
@@ -32,7 +32,7 @@ def estimate_condition(A: Factored, norm: float, reserved: int = 0) -> float:
 
     def solve(factored: Factored, b: NDArray[Any]) -> NDArray[Any]:
         X = dealt(b.astype(T.dtype), T.context, T.backend)
-        factored.solve(X, X, reserved)
+        factored.solve(X, X)
         return np.asarray(gather(X))
 
     x = probe(n)

@@ -14,9 +14,7 @@ from commla.layout.axis import Axis
 from commla.layout.layout import Layout, Owners
 
 
-def apply(
-    function: Callable[..., Any], operands: Sequence[Any], out: Shards, reserved: int
-) -> None:
+def apply(function: Callable[..., Any], operands: Sequence[Any], out: Shards) -> None:
     """`function(*operands, out=out)`, for scalars and for matrices that broadcast to out."""
     if function is np.negative and getattr(operands[0], "dtype", out.dtype).kind == "f":
         # Before NumPy 2.6 it misreads an array of some strides, if out has a stride too.
@@ -26,7 +24,7 @@ def apply(
     matrices = [x for x in operands if isinstance(x, Shards)]
     in_place = all(M.layout == out.layout and not M.conj for M in matrices if M.shape == out.shape)
     # An operand may be fetched and then conjugated, and be twice as wide as out.
-    nbytes = slab_bytes(out, reserved, copies=4 * len(operands))
+    nbytes = slab_bytes(out, copies=4 * len(operands))
     spans = sum(max(axis.sizes) for axis in (out.layout.rows, out.layout.cols))
     in_place &= all(M.shape == out.shape for M in matrices) or spans * out.dtype.itemsize <= nbytes
     for slab in [np.s_[:, :]] if in_place else slabs(out, nbytes):

@@ -37,12 +37,12 @@ class Factored(NamedTuple):
         triangles, rows, cols = self.T
         return Factored(tuple(t._replace(T=t.T.conjugate()) for t in triangles), rows, cols)
 
-    def solve(self, B: Shards, X: Shards, reserved: int = 0) -> None:
+    def solve(self, B: Shards, X: Shards) -> None:
         """X = A^-1 B. The two share no memory, or are the same matrix."""
         if self.rows is not None:
-            permute_rows(B, self.rows, X, reserved)
+            permute_rows(B, self.rows, X)
         elif X is not B:
             finish(transfer(Move(B, X)))
-        solve_triangular(self.triangles, X, reserved)
+        solve_triangular(self.triangles, X)
         if self.cols is not None:
-            permute_rows(X, self.cols.argsort(), X, reserved)
+            permute_rows(X, self.cols.argsort(), X)

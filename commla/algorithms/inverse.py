@@ -4,7 +4,8 @@ A triangle's inverse X solves T X = I, right-looking, with each finished block r
 place of T's. The three take n^3 / 3, 2 n^3 / 3 and 4 n^3 / 3 flops.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from functools import partial
 
 import numpy as np
@@ -39,47 +40,47 @@ def first_zero_pivot(T: Shards) -> int:
 
 
 @phase("inverse")
-def invert_triangle(triangle: Triangle, reserved: int = 0) -> None:
+def invert_triangle(triangle: Triangle) -> None:
     """T = T^-1. The other triangle, and a unit diagonal, stay as they are.
 
     Solving with the transpose makes X T - I small, as in LAPACK.
     """
     T, lower, unit = flipped = Triangle(triangle.T.T, not triangle.lower, triangle.unit)
-    panels, reserved = _panels(T, reserved, forward=lower)
-    for k in panels:
-        X1 = _block_row_of_inverse(flipped, k, reserved)
-        if lower:
-            copy_lower(X1, T[k, : k.stop], k.start - unit)
-        else:
-            copy_lower(X1.T, T[k, k.start :].T, -unit)
+    with _panels(T, forward=lower) as panels:
+        for k in panels:
+            X1 = _block_row_of_inverse(flipped, k)
+            if lower:
+                copy_lower(X1, T[k, : k.stop], k.start - unit)
+            else:
+                copy_lower(X1.T, T[k, k.start :].T, -unit)
 
 
 @phase("inverse")
-def invert_from_cholesky(L: Shards, reserved: int = 0) -> None:
+def invert_from_cholesky(L: Shards) -> None:
     """L = (L L^H)^-1 = L^-H L^-1, in the lower triangle alone."""
-    invert_triangle(Triangle(L, lower=True), reserved)
-    _adjoint_times_lower(L, diagonal_block_size(L, reserved), reserved)
+    invert_triangle(Triangle(L, lower=True))
+    _adjoint_times_lower(L, diagonal_block_size(L))
 
 
 @phase("inverse")
-def invert_from_lu(LU: Shards, order: Indices, reserved: int = 0) -> None:
+def invert_from_lu(LU: Shards, order: Indices) -> None:
     """LU = A^-1 = X P, for A[order] = L U.
 
     X solves X L = U^-1, as in LAPACK. The product U^-1 L^-1 would leave a larger X A - I.
     """
-    invert_triangle(Triangle(LU, lower=False), reserved)
-    panels, taken = _panels(LU, reserved, forward=False)
-    for k in panels:
-        # X1 = (Y1 - X2 L21) L11^-1, where Y1 is this block column of U^-1
-        X1, L1, width = LU[:, k], LU[k.start :, k].copy(), k.stop - k.start
-        fill_lower(X1, 0, -k.start - 1)
-        matmul(LU[:, k.stop :], L1[width:], X1, -1, 1, reserved=taken)
-        solve_triangular([Triangle(L1[:width].T, lower=False, unit=True)], X1.T, taken)
+    invert_triangle(Triangle(LU, lower=False))
+    with _panels(LU, forward=False) as panels:
+        for k in panels:
+            # X1 = (Y1 - X2 L21) L11^-1, where Y1 is this block column of U^-1
+            X1, L1, width = LU[:, k], LU[k.start :, k].copy(), k.stop - k.start
+            fill_lower(X1, 0, -k.start - 1)
+            matmul(LU[:, k.stop :], L1[width:], X1, -1, 1)
+            solve_triangular([Triangle(L1[:width].T, lower=False, unit=True)], X1.T)
     columns = LU.T
-    permute_rows(columns, order.argsort(), columns, reserved)
+    permute_rows(columns, order.argsort(), columns)
 
 
-def _block_row_of_inverse(triangle: Triangle, k: slice, reserved: int) -> Shards:
+def _block_row_of_inverse(triangle: Triangle, k: slice) -> Shards:
     """X1 = T11^-1 [B10, I], and then [B20, B21] -= T21 X1; B has replaced T's earlier columns."""
     T, lower, unit = triangle
     known, rest = np.s_[: k.stop, k.stop :] if lower else np.s_[k.start :, : k.start]
@@ -87,38 +88,41 @@ def _block_row_of_inverse(triangle: Triangle, k: slice, reserved: int) -> Shards
     X11 = X1[:, k] if lower else X1[:, : k.stop - k.start]
     X11.scale(0)
     fill_diagonal(X11, 1)
-    solve_triangular([Triangle(T[k, k], lower, unit)], X1, reserved)
+    solve_triangular([Triangle(T[k, k], lower, unit)], X1)
     T[rest, k].scale(0)
-    matmul(T21, X1, T[rest, known], -1, 1, reserved=reserved)
+    matmul(T21, X1, T[rest, known], -1, 1)
     return X1
 
 
-def _adjoint_times_lower(L: Shards, block: int, reserved: int) -> None:
+def _adjoint_times_lower(L: Shards, block: int) -> None:
     """L = L^H L, in the lower triangle alone."""
     n = L.shape[0]
     if n <= block:
-        X, taken = L.copy(), reserved + n * n * L.dtype.itemsize
+        X = L.copy()
         zero_above(X)
-        rank_k_update(X.H, L, lower=True, conjugate=True, alpha=1, beta=0, reserved=taken)
+        with L.context.workspace.reserve(n * n * L.dtype.itemsize):
+            rank_k_update(X.H, L, lower=True, conjugate=True, alpha=1, beta=0)
         return
     one, two = halves(n, block)
     L11, L21, L22 = L[one, one], L[two, one], L[two, two]
-    _adjoint_times_lower(L11, block, reserved)
-    rank_k_update(L21.H, L11, lower=True, conjugate=True, alpha=1, beta=1, reserved=reserved)
-    multiply_triangular(Triangle(L22.H, lower=False), L21, 1, reserved)
-    _adjoint_times_lower(L22, block, reserved)
+    _adjoint_times_lower(L11, block)
+    rank_k_update(L21.H, L11, lower=True, conjugate=True, alpha=1, beta=1)
+    multiply_triangular(Triangle(L22.H, lower=False), L21, 1)
+    _adjoint_times_lower(L22, block)
 
 
-def sweep_plan(A: Shards, reserved: int) -> tuple[int, int]:
+def sweep_plan(A: Shards) -> tuple[int, int]:
     """The width and the bytes of the panels. Raises MemoryError if an inverse would not fit."""
     planner = partial(plan_sweep, A.layout, A.dtype, settings.current().block_size)
-    return plan_within_limit(A.context, planner, reserved)
+    return plan_within_limit(A.context, planner)
 
 
-def _panels(A: Shards, reserved: int, forward: bool = True) -> tuple[Iterable[slice], int]:
-    """The steps, and the workspace that is taken with their panels."""
+@contextmanager
+def _panels(A: Shards, forward: bool) -> Iterator[Iterable[slice]]:
+    """The steps, in a block that reserves the workspace of their panels."""
     n, context = A.shape[0], A.context
-    width, nbytes = sweep_plan(A, reserved)
+    width, nbytes = sweep_plan(A)
     with allocating(context, None, 2 * nbytes, A.backend):  # for them, and for the products' copies
         panels = [slice(k, min(n, k + width)) for k in range(0, n, width)]
-    return tracked(panels if forward else panels[::-1], "inverse", context.rank), reserved + nbytes
+    with context.workspace.reserve(nbytes):
+        yield tracked(panels if forward else panels[::-1], "inverse", context.rank)

@@ -35,9 +35,9 @@ class Ritz(NamedTuple):
 class Lanczos:
     """The bases have room for `capacity` vectors, and V for a block more. A is not wide."""
 
-    def __init__(self, A: Shards, start: Shards, capacity: int, reserved: int) -> None:
+    def __init__(self, A: Shards, start: Shards, capacity: int) -> None:
         (m, n), self.block = A.shape, start.shape[1]
-        self.A, self.size, self.capacity, self.reserved = A, 0, capacity, reserved
+        self.A, self.size, self.capacity = A, 0, capacity
         self.U, self.V = _by_rows(A, (m, capacity)), _by_rows(A, (n, capacity + self.block))
         # In double precision, so that the SVD's rounding does not swamp the smaller values.
         self.B = np.zeros((capacity, capacity), np.result_type(A.dtype, np.float64))
@@ -51,9 +51,9 @@ class Lanczos:
     def step(self) -> None:
         start, end = self.size, self.size + self.block
         new, following = slice(start, end), slice(end, end + self.block)
-        matmul(self.A, self.V[:, new], self.U[:, new], reserved=self.reserved)
+        matmul(self.A, self.V[:, new], self.U[:, new])
         self.B[:end, new] = self._orthonormalize(self.U, start)
-        matmul(self.A.H, self.U[:, new], self.V[:, following], reserved=self.reserved)
+        matmul(self.A.H, self.U[:, new], self.V[:, following])
         self.R, self.size = self._orthonormalize(self.V, end)[end:], end
 
     def ritz(self) -> Ritz:
@@ -90,7 +90,7 @@ class Lanczos:
         if basis.context.from_root(np.linalg.norm(overlap) <= MAX_OVERLAP):
             again = self._replace_by_q(new)
         else:  # A's rank is used up. Reflections find new directions even for columns of zeros.
-            Q, whole = qr(basis[:, :end], end, reserved=self.reserved)
+            Q, whole = qr(basis[:, :end], end)
             assert Q is not None
             finish(transfer(Move(Q[:, start:], new)))
             del Q
@@ -99,7 +99,7 @@ class Lanczos:
 
     def _replace_by_q(self, block: Shards) -> NDArray[Any]:
         """Returns R."""
-        Q, R = qr(block, self.block, overwrite=True, reserved=self.reserved)
+        Q, R = qr(block, self.block, overwrite=True)
         assert Q is not None
         if Q is not block:
             finish(transfer(Move(Q, block)))

@@ -25,11 +25,10 @@ def lu(
     out: Shards | None,
     overwrite: bool,
     grid: GridShape | None,
-    reserved: int = 0,
     factor_panel: PanelFactorizer = pivoting.factor_panel,
 ) -> tuple[Shards, Indices, int]:
     """P A = L U. Returns L and U in one matrix, and LAPACK's zero-based swaps and `info`."""
-    plan, work, factors = prepare("lu", A, out, overwrite, grid, reserved)
+    plan, work, factors = prepare("lu", A, out, overwrite, grid)
     if work is not A:
         finish(transfer(Move(A, work)))
     mask = RowMask(plan.work.rows, min(A.shape))

@@ -35,13 +35,12 @@ def matmul(
     beta: complex = 0,
     *,
     grid: GridShape | None = None,
-    reserved: int = 0,
     local: LocalProduct = full_product,
 ) -> Shards:
     """C = alpha A B + beta C. Without C, the result takes the layout that is cheapest."""
     if C is not None and C.conj:
         A, B, alpha, beta = A.conjugate(), B.conjugate(), alpha.conjugate(), beta.conjugate()
-        matmul(A, B, C.conjugate(), alpha, beta, grid=grid, reserved=reserved, local=local)
+        matmul(A, B, C.conjugate(), alpha, beta, grid=grid, local=local)
         return C
     context = A.context
     dtype = np.result_type(A.dtype, B.dtype, alpha if C is None else C.dtype)
@@ -62,7 +61,6 @@ def matmul(
     plan = plan_within_limit(
         context,
         lambda m: plan_matmul(job, m._replace(gpu=True) if offloaded else m, grid),
-        reserved,
     )
     with allocating(context, None if C else plan.result, plan.workspace_bytes, A.backend):
         if C is None:

@@ -15,10 +15,10 @@ PATTERNS = ("upper triangular", "lower triangular", "hermitian", "symmetric")
 CORNER = np.s_[0:8, 0:8]  # which is all that is read of most general matrices
 
 
-def find_pattern(A: Shards, reserved: int = 0) -> str:
+def find_pattern(A: Shards) -> str:
     """The first of PATTERNS that holds, or "general"."""
     holds = np.ones(len(PATTERNS), np.int64)
-    for window in chain([CORNER], slabs(A, slab_bytes(A, reserved, copies=4))):
+    for window in chain([CORNER], slabs(A, slab_bytes(A, copies=4))):
         holds &= A.context.combine(_holds_in(A, window), "min")
         if not holds.any():
             return "general"

@@ -6,11 +6,11 @@ from typing import TypeVar
 
 from commla.backend import HOST, Backend
 from commla.comm.agreement import Agreement
-from commla.comm.buffers import Budget
 from commla.comm.context import Context
 from commla.comm.exchange import CACHED_BYTES
 from commla.comm.rehearsal import Rehearsal
 from commla.comm.shards import try_workspace
+from commla.comm.workspace import Budget
 from commla.layout.layout import Layout
 from commla.plan.machine import Machine, NoRoomError
 
@@ -24,20 +24,20 @@ class MemoryLimitError(MemoryError):
     """A planner's refusal. All ranks raise it at the same point, so they may catch it and go on."""
 
 
-def room(context: Context, reserved: int) -> int:
-    """The workspace that is left for an algorithm, when `reserved` bytes of it are taken."""
-    return context.terms.budget.algorithm_bytes - reserved
+def room(context: Context) -> int:
+    """The workspace that is left for an algorithm."""
+    return context.terms.budget.algorithm_bytes - context.workspace.taken
 
 
-def plan_within_limit(context: Context, planner: Callable[[Machine], T], reserved: int = 0) -> T:
-    """Run a planner on this machine, when `reserved` bytes of the workspace are already taken."""
+def plan_within_limit(context: Context, planner: Callable[[Machine], T]) -> T:
+    """Run a planner on this machine, with the workspace that is left."""
     terms = context.terms
-    limit, left = terms.memory_limit, room(context, reserved)
+    limit, left = terms.memory_limit, room(context)
     try:
         return planner(Machine(terms.topology, context.threads, left, context.device != "cpu"))
     except NoRoomError as error:
         needed = limit
-        while Budget.within(needed).algorithm_bytes - reserved < error.needed:
+        while Budget.within(needed).algorithm_bytes - context.workspace.taken < error.needed:
             needed += needed // 16 + 1024
         raise MemoryLimitError(
             f"this call needs {needed:,} bytes of workspace on each rank, and memory_limit is "
@@ -46,7 +46,7 @@ def plan_within_limit(context: Context, planner: Callable[[Machine], T], reserve
 
 
 def require_room(context: Context, nbytes: int) -> None:
-    """Refuse workspace beyond the memory limit."""
+    """Refuse further workspace beyond the memory limit."""
 
     def check(machine: Machine) -> None:
         if nbytes > max(0, machine.memory_limit):

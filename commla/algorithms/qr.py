@@ -18,7 +18,7 @@ from commla.plan.qr import QRPlan, by_rows, plan_qr, tsqr_layout
 
 @phase("qr")
 def qr(
-    A: Shards, inner: int, form_q: bool = True, overwrite: bool = False, reserved: int = 0
+    A: Shards, inner: int, form_q: bool = True, overwrite: bool = False
 ) -> tuple[Shards | None, Shards]:
     """A = Q R, where Q has `inner` columns: min(A.shape), or as many as rows."""
     (m, n), context = A.shape, A.context
@@ -27,34 +27,40 @@ def qr(
         return _identity(A, inner) if form_q else None, R
     job = A.shape, inner * form_q, A.dtype.itemsize
     choices = settings.current().block_size, has_lapack(A.backend)
-    plan = plan_within_limit(context, lambda machine: plan_qr(*job, machine, *choices), reserved)
+    plan = plan_within_limit(context, lambda machine: plan_qr(*job, machine, *choices))
 
     if plan.width == n and inner * form_q <= n:
         Q = _working_copy(A, tsqr_layout(A.layout, context.size), overwrite)
         finish(transfer(Move(finish(tsqr(Q, plan.leaf_rows, form_q)), R[:n])))
         return Q if form_q else None, R
 
-    reserved += plan.workspace_bytes
+    with context.workspace.reserve(plan.workspace_bytes):
+        return _by_panels(A, R, plan, form_q, overwrite), R
+
+
+def _by_panels(A: Shards, R: Shards, plan: QRPlan, form_q: bool, overwrite: bool) -> Shards | None:
+    """Fills in R, and returns Q."""
+    (m, n), inner, context = A.shape, R.shape[0], A.context
     work = _working_copy(A, default_layout(A.shape, context.size), overwrite)
     steps = min(m, n)
     panels = [slice(at, min(at + plan.width, steps)) for at in range(0, steps, plan.width)]
     rotations = _zeros(A, default_layout((plan.width, steps), context.size))
     for k in tracked(panels, "qr", context.rank, shrinking=True):
         W, S = work[k.start :, k], rotations[: k.stop - k.start, k]
-        _factor_panel(W, S, R[k, k], plan, reserved)
+        _factor_panel(W, S, R[k, k], plan)
         # [R12; A22] = (I - W W^H) [A12; A22], and R12 = S^H R12
-        _reflect(W, work[k.start :, k.stop :], reserved)
-        matmul(S.H, work[k, k.stop :], R[k, k.stop :], reserved=reserved)
+        _reflect(W, work[k.start :, k.stop :])
+        matmul(S.H, work[k, k.stop :], R[k, k.stop :])
     if not form_q:
-        return None, R
+        return None
     Q = _identity(A, inner)
     for k in tracked(panels[::-1], "qr: forming Q", context.rank):
         finish(transfer(Move(rotations[: k.stop - k.start, k], Q[k, k])))
-        _reflect(work[k.start :, k], Q[k.start :, k.start :], reserved)
-    return Q, R
+        _reflect(work[k.start :, k], Q[k.start :, k.start :])
+    return Q
 
 
-def _factor_panel(panel: Shards, S: Shards, R: Shards, plan: QRPlan, reserved: int) -> None:
+def _factor_panel(panel: Shards, S: Shards, R: Shards, plan: QRPlan) -> None:
     """panel = (I - W W^H) [S R; 0] with a unitary S, where W overwrites the panel.
 
     If U Σ V^H is the top of TSQR's Q, then S = -U V^H and W = (Q V + [U; 0]) (I + Σ)^-1/2. No sum
@@ -69,13 +75,13 @@ def _factor_panel(panel: Shards, S: Shards, R: Shards, plan: QRPlan, reserved: i
         u, sigma, vh = xp.linalg.svd(xp.nan_to_num(top.local))  # a NaN would fail this rank alone
         rotation.local[...] = -u @ vh
         U.local[...], V.local[...] = u / xp.sqrt(1 + sigma), vh.conj().T / xp.sqrt(1 + sigma)
-    matmul(Q, V, panel, reserved=reserved)
+    matmul(Q, V, panel)
     finish(transfer(Move(U, panel[:width], beta=1), Move(rotation, S), Move(triangle, R)))
 
 
-def _reflect(W: Shards, C: Shards, reserved: int) -> None:
+def _reflect(W: Shards, C: Shards) -> None:
     """C = (I - W W^H) C"""
-    matmul(W, matmul(W.H, C, reserved=reserved), C, -1, 1, reserved=reserved)
+    matmul(W, matmul(W.H, C), C, -1, 1)
 
 
 def _working_copy(A: Shards, layout: Layout, overwrite: bool) -> Shards:

@@ -43,15 +43,15 @@ class Refinement:
 
     @np.errstate(all="ignore")
     def __init__(
-        self, B: Shards, dtype: np.dtype[Any], single: np.dtype[Any], definite: bool, reserved: int
+        self, B: Shards, dtype: np.dtype[Any], single: np.dtype[Any], definite: bool
     ) -> None:
         (n, k), context = B.shape, B.context
         self.definite, self.shows_indefinite = definite, False
         layout = default_layout((n, k + 1), context.size)
         nbytes = layout.largest_cell * dtype.itemsize
-        require_room(context, reserved + (OTHER_MATRICES + 2) * nbytes)
+        require_room(context, (OTHER_MATRICES + 2) * nbytes)
         # Half of the room stays for the factorization, the solves and the products.
-        matrices = room(context, reserved) // 2 // nbytes
+        matrices = room(context) // 2 // nbytes
         self.depth = max(1, min(MAX_DIRECTIONS, (matrices - OTHER_MATRICES) // 2))
         self.workspace_bytes = (OTHER_MATRICES + 2 * self.depth) * nbytes
         with allocating(context, layout, self.workspace_bytes - 3 * nbytes, B.backend):

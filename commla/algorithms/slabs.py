@@ -10,10 +10,10 @@ from commla.plan.flow import held_entries
 SLAB_BYTES = 8 << 20  # on one rank; larger slabs gain nothing
 
 
-def slab_bytes(M: Shards, reserved: int = 0, copies: int = 1) -> int:
+def slab_bytes(M: Shards, copies: int = 1) -> int:
     """The size of a slab on one rank, if `copies` of it exist at once."""
     most = SLAB_BYTES * (M.backend.message_bytes // HOST.message_bytes)  # a GPU wants more
-    return max(M.dtype.itemsize, min(most, room(M.context, reserved) // copies))
+    return max(M.dtype.itemsize, min(most, room(M.context) // copies))
 
 
 def column_slabs(M: Shards, nbytes: int, left: int = 0) -> Iterator[slice]:

@@ -24,22 +24,22 @@ class TallSVD(NamedTuple):
     V: Shards
 
 
-def tall_svd(A: Shards, overwrite: bool, reserved: int = 0) -> TallSVD:
-    Q, R = _qr(A, True, overwrite, reserved)
+def tall_svd(A: Shards, overwrite: bool) -> TallSVD:
+    Q, R = _qr(A, True, overwrite)
     assert Q is not None
     return TallSVD(Q, *_triangle_svd(R))
 
 
 def right_singular_vectors(A: Shards) -> Shards:
     """V alone, which needs no Q."""
-    _, R = _qr(A, False, False, 0)
+    _, R = _qr(A, False, False)
     return _triangle_svd(R)[2]
 
 
-def _qr(A: Shards, form_q: bool, overwrite: bool, reserved: int) -> tuple[Shards | None, Shards]:
+def _qr(A: Shards, form_q: bool, overwrite: bool) -> tuple[Shards | None, Shards]:
     n = A.shape[1]
-    require_room(A.context, reserved + SQUARES * n * n * A.dtype.itemsize)
-    return qr(A, n, form_q, overwrite, reserved)
+    require_room(A.context, SQUARES * n * n * A.dtype.itemsize)
+    return qr(A, n, form_q, overwrite)
 
 
 def _triangle_svd(R: Shards) -> tuple[Shards, NDArray[Any], Shards]:

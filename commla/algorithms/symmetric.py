@@ -23,15 +23,13 @@ Term = tuple[complex, Shards, Shards]
 """alpha A B^H"""
 
 
-def gram(
-    A: Shards, C: Shards | None = None, alpha: complex = 1, *, conjugate: bool, reserved: int = 0
-) -> Shards:
+def gram(A: Shards, C: Shards | None = None, alpha: complex = 1, *, conjugate: bool) -> Shards:
     """C = all of alpha A A^H, or of alpha A A^T, for half the flops of a general product."""
     if C is None:
         layout = default_layout((A.shape[0], A.shape[0]), A.context.size)
         with allocating(A.context, layout):
             C = A.new(layout)
-    rank_k_update(A, C, lower=True, conjugate=conjugate, alpha=alpha, beta=0, reserved=reserved)
+    rank_k_update(A, C, lower=True, conjugate=conjugate, alpha=alpha, beta=0)
     mirror_lower(C, conjugate)
     return C
 
@@ -44,10 +42,9 @@ def rank_k_update(
     conjugate: bool,
     alpha: complex,
     beta: complex,
-    reserved: int = 0,
 ) -> None:
     """C = alpha A A^H + beta C in one triangle; A^T in place of A^H unless `conjugate`."""
-    _update([(alpha, A, A)], C, lower, conjugate, beta, reserved)
+    _update([(alpha, A, A)], C, lower, conjugate, beta)
 
 
 def rank_2k_update(
@@ -59,30 +56,28 @@ def rank_2k_update(
     conjugate: bool,
     alpha: complex,
     beta: complex,
-    reserved: int = 0,
 ) -> None:
     """C = alpha A B^H + (alpha A B^H)^H + beta C in one triangle; ^T unless `conjugate`."""
     (n, k), dtype = A.shape, np.result_type(A.dtype, B.dtype, C.dtype)
     nbytes = C.layout.largest_cell * dtype.itemsize
-    fits = C.layout.owners.is_one_each and 4 * nbytes <= room(C.context, reserved)
+    fits = C.layout.owners.is_one_each and 4 * nbytes <= room(C.context)
     if not (fits and alpha and 2 * k >= n > 0):
         terms = [(alpha, A, B), (alpha.conjugate() if conjugate else alpha, B, A)]
-        _update(terms, C, lower, conjugate, beta, reserved)
+        _update(terms, C, lower, conjugate, beta)
         return
     # For a long k, one full product has the flops of two triangles, and moves half as much.
     with allocating(C.context, C.layout):
         X = C.new(dtype=dtype, row_major=C.row_major)
-    matmul(A, adjoint(B, conjugate), X, alpha, reserved=reserved + nbytes)
-    X, C = (X, C) if lower else (X.T, C.T)
-    transfer_lower(Move(X, C, 1, beta), 0, reserved + nbytes)
-    transfer_lower(Move(adjoint(X, conjugate), C, 1, 1), 0, reserved + nbytes)
+    with C.context.workspace.reserve(nbytes):
+        matmul(A, adjoint(B, conjugate), X, alpha)
+        X, C = (X, C) if lower else (X.T, C.T)
+        transfer_lower(Move(X, C, 1, beta), 0)
+        transfer_lower(Move(adjoint(X, conjugate), C, 1, 1), 0)
     if conjugate:
         make_diagonal_real(C)
 
 
-def _update(
-    terms: Sequence[Term], C: Shards, lower: bool, conjugate: bool, beta: complex, reserved: int
-) -> None:
+def _update(terms: Sequence[Term], C: Shards, lower: bool, conjugate: bool, beta: complex) -> None:
     """C = beta C + the sum of the terms, which is Hermitian."""
     C = C if lower else adjoint(C, conjugate)
     if C.conj:  # conjugate both sides, so that kernels can write C's arrays as they are
@@ -95,14 +90,15 @@ def _update(
             make_diagonal_real(C)
         return
     dtype = np.result_type(A.dtype, B.dtype, C.dtype)
-    plan = plan_within_limit(C.context, partial(plan_update, A.layout, C.layout, dtype), reserved)
+    plan = plan_within_limit(C.context, partial(plan_update, A.layout, C.layout, dtype))
     apart = plan.sums != C.layout or dtype != C.dtype
     with allocating(C.context, plan.sums if apart else None, plan.panel_bytes, C.backend):
         sums = C.new(plan.sums, dtype, row_major=C.row_major, zeroed=True) if apart else C
     _add_lower_products(terms, sums, 1 if apart else beta, conjugate, plan)
     if apart:
         scale_lower(C, beta)
-        transfer_lower(Move(sums, C, 1, 1), 0, reserved + plan.workspace_bytes)
+        with C.context.workspace.reserve(plan.workspace_bytes):
+            transfer_lower(Move(sums, C, 1, 1), 0)
     if conjugate:
         make_diagonal_real(C)
 

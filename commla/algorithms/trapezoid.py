@@ -20,9 +20,9 @@ MAX_BLOCK = 256
 BLOCK_COPIES = 8  # of a diagonal block, that fit in the workspace beside what works on them
 
 
-def diagonal_block_size(M: Shards, reserved: int) -> int:
+def diagonal_block_size(M: Shards) -> int:
     """The side of the diagonal blocks that algorithms copy, in order to treat them as full."""
-    entries = slab_bytes(M, reserved, BLOCK_COPIES) // M.dtype.itemsize
+    entries = slab_bytes(M, BLOCK_COPIES) // M.dtype.itemsize
     return min(MAX_BLOCK, 1 << math.isqrt(entries).bit_length() >> 1)
 
 
@@ -90,7 +90,7 @@ def copy_lower(
         target.backend.copy(source.cells[cell][rows, cols], view, *scaling, conj)
 
 
-def transfer_lower(move: Move, offset: int = 0, reserved: int = 0) -> None:
+def transfer_lower(move: Move, offset: int = 0) -> None:
     """target = alpha source + beta target, between any layouts."""
     source, target, alpha, beta = move.source, move.target, move.alpha, move.beta
     if alpha == 0:  # the source is not read, so its NaNs stay out
@@ -100,7 +100,7 @@ def transfer_lower(move: Move, offset: int = 0, reserved: int = 0) -> None:
         copy_lower(source, target, offset, alpha, beta)
         return
     m, n = target.shape
-    block, full = diagonal_block_size(target, reserved), max(0, offset)
+    block, full = diagonal_block_size(target), max(0, offset)
     if full:
         finish(transfer(Move(source[:, :full], target[:, :full], alpha, beta)))
     for left in range(full, min(n, m + offset), block):

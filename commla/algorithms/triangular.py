@@ -29,12 +29,12 @@ class Triangle(NamedTuple):
 
 
 @phase("triangular solve")
-def solve_triangular(triangles: Sequence[Triangle], B: Shards, reserved: int = 0) -> None:
+def solve_triangular(triangles: Sequence[Triangle], B: Shards) -> None:
     """B = T^-1 B, for each triangle in turn."""
-    apply_triangles(triangles, B, True, reserved)
+    apply_triangles(triangles, B, True)
 
 
-def apply_triangles(triangles: Sequence[Triangle], B: Shards, inverse: bool, reserved: int) -> None:
+def apply_triangles(triangles: Sequence[Triangle], B: Shards, inverse: bool) -> None:
     """B = T B, or T^-1 B, for each of one or two triangles of a matrix in turn."""
     if 0 in B.shape or not triangles:
         return
@@ -42,12 +42,10 @@ def apply_triangles(triangles: Sequence[Triangle], B: Shards, inverse: bool, res
         triangles, B = [t._replace(T=t.T.conjugate()) for t in triangles], B.conjugate()
     T, context, columns = triangles[0].T, B.context, B.shape[1]
     job = T.dtype != B.dtype or T.conj, inverse, settings.current().block_size
-    plan = plan_within_limit(
-        context, partial(plan_solve, T.layout, B.layout, B.dtype, job), reserved
-    )
-    if plan.workspace_bytes > room(context, reserved) and columns > 1:
+    plan = plan_within_limit(context, partial(plan_solve, T.layout, B.layout, B.dtype, job))
+    if plan.workspace_bytes > room(context) and columns > 1:
         for half in B[:, : columns // 2], B[:, columns // 2 :]:  # no column depends on another
-            apply_triangles(triangles, half, inverse, reserved)
+            apply_triangles(triangles, half, inverse)
         return
     # A plan that is made for where the first triangle lies doesn't suit the second.
     count = len(triangles) if plan.suits_any_triangle else 1
@@ -63,7 +61,7 @@ def apply_triangles(triangles: Sequence[Triangle], B: Shards, inverse: bool, res
         if sums is not B and not is_layered:
             finish(transfer(Move(sums, B)))
     del sums
-    apply_triangles(triangles[count:], B, inverse, reserved)
+    apply_triangles(triangles[count:], B, inverse)
 
 
 def _sweep(triangle: Triangle, B: Shards, X: Shards, inverse: bool, plan: SolvePlan) -> None:

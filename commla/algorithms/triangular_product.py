@@ -21,23 +21,22 @@ MANY_COLUMNS = 256
 MIRRORED_COLUMNS = 1024  # which repay a full copy of a symmetric matrix
 
 
-def multiply_triangular(
-    triangle: Triangle, B: Shards, alpha: complex = 1, reserved: int = 0
-) -> None:
+def multiply_triangular(triangle: Triangle, B: Shards, alpha: complex = 1) -> None:
     """B = alpha T B"""
     T, lower, unit = triangle
     if alpha == 0:  # T is not read, so its NaNs stay out
         B.scale(0)
         return
     if B.shape[1] >= MANY_COLUMNS or T.shape[0] <= MANY_COLUMNS:
-        apply_triangles([triangle], B, False, reserved)
+        apply_triangles([triangle], B, False)
         B.scale(alpha)
         return
-    nbytes = slab_bytes(B, reserved, copies=4)
-    local, taken = partial(_triangle_pieces, lower, unit, nbytes), reserved + 2 * nbytes
+    nbytes = slab_bytes(B, copies=4)
+    local = partial(_triangle_pieces, lower, unit, nbytes)
     for cols in column_slabs(B, nbytes):
         X = B[:, cols]
-        matmul(T, X.copy(), X, alpha, alpha * unit, reserved=taken, local=local)
+        with B.context.workspace.reserve(2 * nbytes):
+            matmul(T, X.copy(), X, alpha, alpha * unit, local=local)
 
 
 def symmetric_product(
@@ -49,19 +48,19 @@ def symmetric_product(
     conjugate: bool,
     alpha: complex,
     beta: complex,
-    reserved: int = 0,
 ) -> None:
     """C = alpha S B + beta C, from one triangle of S: Hermitian if `conjugate`, else symmetric."""
     copy_bytes = int(held_entries(S.layout, S.context.size).max()) * S.dtype.itemsize
-    fits = 2 * copy_bytes <= room(S.context, reserved)
+    fits = 2 * copy_bytes <= room(S.context)
     if fits and B.shape[1] >= min(MIRRORED_COLUMNS, S.shape[0]):
         with allocating(S.context, S.layout):
             full = S.new(row_major=S.row_major)
         finish(transfer(Move(S, full)))
         mirror_lower(full if lower else full.T, conjugate)
-        matmul(full, B, C, alpha, beta, reserved=reserved + copy_bytes)
+        with S.context.workspace.reserve(copy_bytes):
+            matmul(full, B, C, alpha, beta)
         return
-    nbytes = slab_bytes(C, reserved, copies=8)
+    nbytes = slab_bytes(C, copies=8)
     has_real_diagonal = conjugate and S.dtype.kind == "c"
 
     def stored(a: Shards, b: Shards, c: Shards, alpha: complex, beta: complex) -> Work:
@@ -70,8 +69,9 @@ def symmetric_product(
             yield partial(_add_real_diagonal, nbytes, a, b, c, alpha)
 
     mirrored = partial(_triangle_pieces, not lower, True, nbytes)
-    matmul(S, B, C, alpha, beta, reserved=reserved + nbytes, local=stored)
-    matmul(adjoint(S, conjugate), B, C, alpha, 1, reserved=reserved + nbytes, local=mirrored)
+    with S.context.workspace.reserve(nbytes):
+        matmul(S, B, C, alpha, beta, local=stored)
+        matmul(adjoint(S, conjugate), B, C, alpha, 1, local=mirrored)
 
 
 def _triangle_pieces(

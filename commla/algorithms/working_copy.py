@@ -18,7 +18,6 @@ def factorization_plan(
     out: Shards | None,
     overwrite: bool,
     grid: GridShape | None,
-    reserved: int = 0,
 ) -> FactorPlan:
     scratch = A if out is None and overwrite else out
     if scratch is not None and (scratch.conj or scratch.dtype != A.dtype):
@@ -26,7 +25,7 @@ def factorization_plan(
     layouts = [M.layout if M else None for M in (out, scratch)]
     width, row_major = settings.current().block_size, bool(scratch and scratch.row_major)
     job = Factorization(kind, A.layout, layouts[0], A.dtype, layouts[1], width, row_major)
-    return plan_within_limit(A.context, lambda m: plan_factorization(job, m, grid), reserved)
+    return plan_within_limit(A.context, lambda m: plan_factorization(job, m, grid))
 
 
 def prepare(
@@ -35,13 +34,12 @@ def prepare(
     out: Shards | None,
     overwrite: bool,
     grid: GridShape | None,
-    reserved: int,
 ) -> tuple[FactorPlan, Shards, Shards]:
     """The plan, the working matrix (yet to be loaded), and the matrix that collects the factors.
 
     Without layers, and in the right layout, `out` or an `A` that may be overwritten is both.
     """
-    plan = factorization_plan(kind, A, out, overwrite, grid, reserved)
+    plan = factorization_plan(kind, A, out, overwrite, grid)
     # LU swaps rows, which LAPACK does in column-major arrays; Cholesky takes what is cheaper.
     row_major = kind == "cholesky" and A.row_major
     copy = None if plan.in_place else plan.work

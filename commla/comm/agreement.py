@@ -34,7 +34,6 @@ class Agreement:
     def __init__(self, context: Context, name: str) -> None:
         self.context = context
         self.facts: dict[str, Any] = {"the call": name, "the options": settings.shared()}
-        self.reserved_bytes = 0  # workspace that the block took; afterwards, the most on any rank
 
     def depends_on(self, **facts: Any) -> None:
         """Values that must be the same on every rank: by their `signature`, if they have one."""
@@ -57,7 +56,7 @@ class Agreement:
         if context.size > 1:
             signatures = [getattr(fact, "signature", fact) for fact in self.facts.values()]
             digest = zlib.crc32(_encoded(signatures))
-            self._claim = digest, -digest, error is not None, self.reserved_bytes, is_large
+            self._claim = digest, -digest, error is not None, context.workspace.copies, is_large
             outcome = context.partners.meet(self.facts["the call"], self._claim)
             is_large = self._settle(outcome, error)
         else:
@@ -75,7 +74,7 @@ class Agreement:
 
     def _settle(self, outcome: tuple[int, ...], error: BaseException | None) -> bool:
         """Raise any error or difference. Returns whether some rank was promised much memory."""
-        highest, lowest, failed, self.reserved_bytes, is_large = outcome
+        highest, lowest, failed, self.context.workspace.copies, is_large = outcome
         if failed:
             errors = self.context.from_all(None if error is None else _portable(error))
             rank, first = next((rank, e) for rank, e in enumerate(errors) if e is not None)

@@ -16,8 +16,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from commla.comm.buffers import MAX_CHUNK_BYTES
 from commla.comm.mpi import MPI, Comm
+from commla.comm.workspace import MAX_CHUNK_BYTES
 
 BACKING = Path("/dev/shm")
 SHARE_OF_FREE = 0.25  # MPI and other communicators need room there too

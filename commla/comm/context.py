@@ -14,11 +14,11 @@ from numpy.typing import NDArray
 from commla.backend import HOST
 from commla.comm import farewell, node, settings
 from commla.comm.arena import Arena
-from commla.comm.buffers import Budget, BufferPool
 from commla.comm.mpi import MPI, Comm, require_matching_launcher
 from commla.comm.partners import WAS_INTERRUPTED, Partners
 from commla.comm.promises import Promises
 from commla.comm.tasks import completion, finish, keep_for_ever, wait
+from commla.comm.workspace import Budget, BufferPool, Workspace
 from commla.layout.topology import Tier, Topology
 from commla.plan.routes import Router, router_for
 
@@ -75,7 +75,7 @@ class Context:
         self.default_memory_limit = int(DEFAULT_MEMORY_SHARE * min(shares))
         self.total_memory: int = sum(shares)
         self.node_leader, self.rank_in_node = min(ranks), ranks.index(self.rank)
-        self.pool, self.promises = BufferPool(), Promises()
+        self.pool, self.promises, self.workspace = BufferPool(), Promises(), Workspace()
         self.agreed: dict[object, Any] = {}  # small calls that have been checked before
         self.arena: Arena | None = None
         self.has_sought_arena = False

@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from commla.backend import HOST, Backend, backend_for, cuda_backend
 from commla.comm import settings
 from commla.comm.agreement import Agreement
-from commla.comm.buffers import Budget, BufferPool
 from commla.comm.context import DEFAULT_MEMORY_SHARE, Context
 from commla.comm.cuda_support import mpi_takes_device_memory
 from commla.comm.shards import Shards
+from commla.comm.workspace import Budget, BufferPool
 
 if TYPE_CHECKING:
     from commla.backend.cuda.nccl import Communicator

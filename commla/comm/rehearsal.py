@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from commla.comm.context import Context
 from commla.comm.promises import Promises
+from commla.comm.workspace import Workspace
 from commla.layout.topology import Tier, Topology
 
 OUTSIDER = -1
@@ -18,7 +19,7 @@ class Rehearsal(Context):
     def __init__(self, topology: Topology, threads: int, memory_limit: int) -> None:
         self.rank, self.size, self.threads = OUTSIDER, topology.ranks, threads
         self.default_memory_limit = memory_limit
-        self.promises = Promises()
+        self.promises, self.workspace = Promises(), Workspace()
         self.planned_moves = []
         self._given = topology
 

@@ -10,11 +10,11 @@ import numpy as np
 
 from commla.backend import Array, Backend
 from commla.comm import traffic
-from commla.comm.buffers import Budget
 from commla.comm.context import Context
 from commla.comm.mpi import MPI
 from commla.comm.tasks import finish
 from commla.comm.transports.choice import transport_for
+from commla.comm.workspace import Budget
 from commla.plan.vector_messages import Collective, Role, Route, Span, plan_collective
 
 UFUNCS = {"sum": "add", "max": "maximum", "min": "minimum"}

@@ -140,7 +140,7 @@ def _cho_factor(
     with Call(name, a, out) as call:
         call.flags(lower=lower)
         A, target, sides = _checked(call, call.square("a", a), overwrite_a, check_finite, out, grid)
-    factor = cholesky_factor(A, lower, target, overwrite_a, sides, call.reserved_bytes)
+    factor = cholesky_factor(A, lower, target, overwrite_a, sides)
     return CholeskyFactor(wrap(factor, out), bool(lower))
 
 
@@ -150,13 +150,12 @@ def cholesky_factor(
     out: Shards | None,
     overwrite: bool,
     grid: GridShape | None,
-    reserved: int,
 ) -> Shards:
     """L or U, for arguments that have been checked."""
     if not lower:  # A^T = L L^H makes A = U^H U with U = L^T
         flipped = A.T
         A, out = flipped, flipped if out is A else out and out.T
-    L, info = cholesky_algorithm.cholesky(A, out, overwrite, grid, reserved)
+    L, info = cholesky_algorithm.cholesky(A, out, overwrite, grid)
     if info:
         raise LinAlgError(f"{info}-th leading minor of the array is not positive definite")
     return L if lower else L.T
@@ -222,7 +221,7 @@ def _quiet_lu_factor(
 ) -> LUFactor:
     with Call("lu_factor", a, out) as call:
         A, target, sides = _checked(call, call.matrix("a", a), overwrite_a, check_finite, out, grid)
-    factors, swaps, info = lu(A, target, overwrite_a, sides, call.reserved_bytes)
+    factors, swaps, info = lu(A, target, overwrite_a, sides)
     factor = LUFactor(wrap(factors, out), swaps.astype(np.int32))
     factor.info = info
     return factor

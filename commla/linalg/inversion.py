@@ -27,33 +27,31 @@ PROBES = 4
 MAX_IMBALANCE = 3
 
 
-def invert(
-    X: Shards, structure: Structure, source: Shards | None, grid: GridShape | None, reserved: int
-) -> None:
+def invert(X: Shards, structure: Structure, source: Shards | None, grid: GridShape | None) -> None:
     """X = X^-1. If there is a `source` that X was copied from, it saves a further copy."""
     if structure.is_mirrored:
-        _invert_mirrored(X, structure, source, grid, reserved)
+        _invert_mirrored(X, structure, source, grid)
         return
-    factored = structure.factor(X, X, True, grid, reserved)
+    factored = structure.factor(X, X, True, grid)
     first = factored.triangles[0]
     if factored.rows is not None:
-        invert_from_lu(X, factored.rows, reserved)
+        invert_from_lu(X, factored.rows)
     elif structure.is_definite:
-        _invert_definite(first.T, reserved)
+        _invert_definite(first.T)
     else:
-        invert_triangle(first, reserved)
+        invert_triangle(first)
 
 
-def invert_if_definite(X: Shards, grid: GridShape | None, reserved: int) -> bool:
+def invert_if_definite(X: Shards, grid: GridShape | None) -> bool:
     """X = X^-1, for a Hermitian X. Unless it is clearly positive definite, it stays as it is."""
     before = diagonal(X)
     if not (before.real > 0).all():
         return False
     with suppress(LinAlgError):
-        cholesky_factor(X, True, X, True, grid, reserved)
+        cholesky_factor(X, True, X, True, grid)
         # A pivot that is all rounding error is left to LU, which may find it to be exactly zero.
         if (diagonal(X).real ** 2 / before.real > len(before) * np.finfo(X.dtype).eps).all():
-            _invert_definite(X, reserved)
+            _invert_definite(X)
             return True
     mirror_lower(X.T, conjugate=True)
     for array, i, j, positions in X.diagonal_entries():
@@ -61,28 +59,28 @@ def invert_if_definite(X: Shards, grid: GridShape | None, reserved: int) -> bool
     return False
 
 
-def _invert_definite(L: Shards, reserved: int) -> None:
-    invert_from_cholesky(L, reserved)
+def _invert_definite(L: Shards) -> None:
+    invert_from_cholesky(L)
     mirror_lower(L, conjugate=True)
 
 
 def _invert_mirrored(
-    X: Shards, structure: Structure, A: Shards | None, grid: GridShape | None, reserved: int
+    X: Shards, structure: Structure, A: Shards | None, grid: GridShape | None
 ) -> None:
     """LU promises only a small X A - I. If A X - I is larger, a better order of columns follows."""
     if A is None:
         with allocating(X.context, X.layout):
             A = X.copy()
-    invert(X, GENERAL, None, grid, reserved)
-    if not _is_lopsided(A, structure, X, reserved):
+    invert(X, GENERAL, None, grid)
+    if not _is_lopsided(A, structure, X):
         return
     _load(A, structure, X)
-    order, columns = column_order(X, grid, reserved), X.T
+    order, columns = column_order(X, grid), X.T
     _load(A, structure, X)
     # A[:, order]^-1 = A^-1[order]
-    permute_rows(columns, order, columns, reserved)
-    invert(X, GENERAL, None, grid, reserved)
-    permute_rows(X, order.argsort(), X, reserved)
+    permute_rows(columns, order, columns)
+    invert(X, GENERAL, None, grid)
+    permute_rows(X, order.argsort(), X)
 
 
 def _load(A: Shards, structure: Structure, X: Shards) -> None:
@@ -91,14 +89,14 @@ def _load(A: Shards, structure: Structure, X: Shards) -> None:
     structure.impose(X)
 
 
-def _is_lopsided(A: Shards, structure: Structure, X: Shards, reserved: int) -> bool:
+def _is_lopsided(A: Shards, structure: Structure, X: Shards) -> bool:
     """Whether A X - I is much larger than X A - I, as a few random vectors Z see them."""
     z = np.random.default_rng(0).standard_normal((A.shape[0], PROBES)).astype(A.dtype)
     Z = dealt(z, A.context, A.backend)
     lower, conjugate = structure.lower, structure.name == "hermitian"
-    times_a = partial(symmetric_product, A, lower=lower, conjugate=conjugate, reserved=reserved)
+    times_a = partial(symmetric_product, A, lower=lower, conjugate=conjugate)
     left, right, AZ = Z.copy(), Z.copy(), Z.new()
     times_a(Z, AZ, alpha=1, beta=0)
-    matmul(X, AZ, left, 1, -1, reserved=reserved)
-    times_a(matmul(X, Z, reserved=reserved), right, alpha=1, beta=-1)
+    matmul(X, AZ, left, 1, -1)
+    times_a(matmul(X, Z), right, alpha=1, beta=-1)
     return frobenius_norm(right) > MAX_IMBALANCE * frobenius_norm(left)

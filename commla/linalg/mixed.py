@@ -1,7 +1,6 @@
 """Solving in double precision with factors in single precision."""
 
 import math
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,7 +41,6 @@ def solve_mixed(
     transposed: bool,
     system: System,
     grid: GridShape | None,
-    reserved: int,
 ) -> SolveReport:
     """Writes the solution to `system.X`, or else changes nothing and reports a fallback."""
     if A.dtype.char not in SINGLE:
@@ -50,7 +48,10 @@ def solve_mixed(
     if structure.is_triangular or 0 in system.B.shape:
         return SolveReport(A.dtype, fallback="there is nothing to gain")
     try:
-        return _refined(A, structure, transposed, system, grid, reserved)
+        single = SINGLE[A.dtype.char]
+        refinement = Refinement(system.B, A.dtype, single, structure.is_definite)
+        with A.context.workspace.reserve(refinement.workspace_bytes):
+            return _refined(A, structure, transposed, system, grid, refinement)
     except MemoryLimitError:
         return SolveReport(A.dtype, fallback="the refinement does not fit in memory_limit")
 
@@ -61,11 +62,9 @@ def _refined(
     transposed: bool,
     system: System,
     grid: GridShape | None,
-    reserved: int,
+    refinement: Refinement,
 ) -> SolveReport:
     single = SINGLE[A.dtype.char]
-    refinement = Refinement(system.B, A.dtype, single, structure.is_definite, reserved)
-    reserved += refinement.workspace_bytes
     with allocating(A.context, A.layout):
         low = A.new(dtype=single, row_major=A.row_major and structure.is_definite, padded=True)
 
@@ -76,20 +75,18 @@ def _refined(
     finish(transfer(Move(A, low, scale)))
     try:
         with A.backend.reduced_precision():
-            factored = structure.factor(low, None, True, grid, reserved)
+            factored = structure.factor(low, None, True, grid)
     except LinAlgError:
         return SolveReport(A.dtype, fallback="the single-precision factorization failed")
     del low
 
     def multiply(X: Shards, Y: Shards) -> None:
         if structure.is_definite:
-            symmetric_product(
-                M, X, Y, lower=lower, conjugate=True, alpha=scale, beta=0, reserved=reserved
-            )
+            symmetric_product(M, X, Y, lower=lower, conjugate=True, alpha=scale, beta=0)
         else:
-            matmul(M, X, Y, scale, reserved=reserved)
+            matmul(M, X, Y, scale)
 
-    solve = partial((factored.T if transposed else factored).solve, reserved=reserved)
+    solve = (factored.T if transposed else factored).solve
     iterations, error, condition = refinement.run(multiply, solve, scale * norm)
     if refinement.shows_indefinite:
         return SolveReport(A.dtype, iterations, fallback="the matrix is not positive definite")

@@ -11,7 +11,7 @@ from commla.algorithms.reductions import frobenius_norm, over_columns
 from commla.algorithms.slabs import slab_bytes
 from commla.algorithms.svd import tall_svd
 from commla.backend import Array
-from commla.checks import Call
+from commla.checks import Call, require_unmasked
 from commla.comm.shards import Shards
 from commla.matrix import DistMatrix
 
@@ -55,6 +55,7 @@ def norm(
     array([2.e+200, 2.e+200])
     """
     if isinstance(a, np.ndarray):  # such as a residual, when the right-hand side was shared
+        require_unmasked("a", a)
         return scipy.linalg.norm(a, ord, axis, keepdims, check_finite)
     with Call("norm", a) as call:
         A = call.matrix("a", a)

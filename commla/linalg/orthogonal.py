@@ -5,10 +5,13 @@ from typing import Any
 import numpy as np
 
 from commla.algorithms import qr as qr_algorithm
+from commla.algorithms.planning import allocating
 from commla.algorithms.svd import TallSVD, tall_svd
 from commla.arithmetic import as_given
 from commla.checks import Call, shards_of
 from commla.comm.shards import Shards
+from commla.comm.tasks import finish
+from commla.comm.transfer import Move, transfer
 from commla.linalg.norms import norm
 from commla.linalg.products import matmul
 from commla.linalg.right_hand_side import RightHandSide
@@ -76,7 +79,7 @@ def qr(
         if overwrite_a:
             A = call.overwritable(A)
     inner = min(A.shape) if mode == "economic" else m
-    factors = qr_algorithm.qr(A, inner, mode != "r", overwrite_a, call.reserved_bytes)
+    factors = qr_algorithm.qr(A, inner, mode != "r", overwrite_a)
     return tuple(DistMatrix(M) for M in factors if M is not None)
 
 
@@ -141,7 +144,7 @@ def lstsq(
             call.finite(A, B)
         if overwrite_a:
             A = call.apart(call.overwritable(A), B)
-    svd, cond = _svd_and_cutoff(A if m >= n else A.H, dtype, cond, overwrite_a, call.reserved_bytes)
+    svd, cond = _svd_and_cutoff(A if m >= n else A.H, dtype, cond, overwrite_a)
     Q, U, V, rhs = map(DistMatrix, (svd.Q, svd.U, svd.V, B))
     cutoff, real = cond * svd.s.max(initial=0), np.finfo(dtype).dtype
     rank = int(np.count_nonzero(svd.s > cutoff))
@@ -164,13 +167,17 @@ def lstsq(
 
 
 def _svd_and_cutoff(
-    A: Shards, dtype: np.dtype[Any], cond: float | None, overwrite: bool, reserved: int
+    A: Shards, dtype: np.dtype[Any], cond: float | None, overwrite: bool
 ) -> tuple[TallSVD, float]:
     """The SVD of a matrix that is not wide, in `dtype` or better, and the `cond` that applies."""
 
     def svd_in(dtype: np.dtype[Any], overwrite: bool) -> TallSVD:
-        M = A if A.dtype == dtype else DistMatrix(A).astype(dtype).shards
-        return tall_svd(M, overwrite or M is not A, reserved)
+        if A.dtype == dtype:
+            return tall_svd(A, overwrite)
+        with allocating(A.context, A.layout):
+            converted = A.new(dtype=dtype, row_major=A.row_major)
+        finish(transfer(Move(A, converted)))
+        return tall_svd(converted, True)
 
     m, epsilon, double = A.shape[0], float(np.finfo(dtype).eps), np.result_type(dtype, np.float64)
     if cond is not None:

@@ -32,7 +32,7 @@ class System:
         overwrite_b: bool,
         check_finite: bool,
     ) -> None:
-        self.call, self.b, self.out = call, b, out
+        self.b, self.out = b, out
         B = call.operand("b", b)
         if B.shape[0] != A.shape[0]:
             raise ValueError(f"shapes of a {A.shape} and b {B.shape} are incompatible")
@@ -50,7 +50,7 @@ class System:
         self.B = call.apart(B, self.X, may_coincide=True)
 
     def solved_with(self, factored: Factored) -> Any:
-        factored.solve(self.B, self.X, self.call.reserved_bytes)
+        factored.solve(self.B, self.X)
         return self.solution()
 
     def solution(self) -> Any:

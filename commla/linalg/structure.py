@@ -61,16 +61,16 @@ class Structure:
         return hermitian_norm(A if self.lower else A.T) if self.is_definite else matrix_norm(A, 1)
 
     def factor(
-        self, A: Shards, out: Shards | None, overwrite: bool, grid: GridShape | None, reserved: int
+        self, A: Shards, out: Shards | None, overwrite: bool, grid: GridShape | None
     ) -> Factored:
         """Raises LinAlgError if the factors would be singular."""
         if self.is_definite:
-            C = cholesky_factor(A, self.lower, out, overwrite, grid, reserved)
+            C = cholesky_factor(A, self.lower, out, overwrite, grid)
             return Factored.cholesky(C if self.lower else C.H)
         if self.is_triangular:
             require_regular(triangle := Triangle(A, self.name.startswith("lower")))
             return Factored((triangle,))
-        LU, swaps, info = lu(A, out, overwrite, grid, reserved)
+        LU, swaps, info = lu(A, out, overwrite, grid)
         if info:
             raise LinAlgError(f"Matrix is singular: pivot {info} is exactly zero.")
         return Factored.lu(LU, order_after(swaps, len(swaps)))

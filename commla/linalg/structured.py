@@ -34,7 +34,7 @@ def rank_k_update(
         keywords = _keywords(call, lower, conjugate, alpha, beta, real=("alpha", "beta"))
         C = _output(call, out, (A.shape[0], A.shape[0]), keywords, A)
         A = call.apart(A, C)
-    symmetric.rank_k_update(A, C, **keywords, reserved=call.reserved_bytes)
+    symmetric.rank_k_update(A, C, **keywords)
     return out
 
 
@@ -56,7 +56,7 @@ def rank_2k_update(
         keywords = _keywords(call, lower, conjugate, alpha, beta, real=("beta",))
         C = _output(call, out, (A.shape[0], A.shape[0]), keywords, A, B)
         A, B = call.apart(A, C), call.apart(B, C)
-    symmetric.rank_2k_update(A, B, C, **keywords, reserved=call.reserved_bytes)
+    symmetric.rank_2k_update(A, B, C, **keywords)
     return out
 
 
@@ -79,7 +79,7 @@ def matmul_symmetric(
         C = _result(call, out, keywords, A, B)
         A, B = call.apart(A, C), call.apart(B, C)
         call.works_in_steps(A, C)
-    symmetric_product(A, B, C, **keywords, reserved=call.reserved_bytes)
+    symmetric_product(A, B, C, **keywords)
     return wrap(C, out)
 
 
@@ -103,7 +103,7 @@ def matmul_triangular(
     if out is not b:
         finish(transfer(Move(B, X)))
     triangle = Triangle(A, bool(lower), bool(unit_diagonal))
-    multiply_triangular(triangle, X, alpha, call.reserved_bytes)
+    multiply_triangular(triangle, X, alpha)
     return wrap(X, out)
 
 
@@ -125,7 +125,7 @@ def transform_triangle(
         A = call.apart(A, C)
     ends = (A, C) if lower else (A.T, C.T)
     move = Move(*ends, keywords["alpha"], keywords["beta"])
-    transfer_lower(move, k if lower else -k, call.reserved_bytes)
+    transfer_lower(move, k if lower else -k)
     return out
 
 

@@ -106,13 +106,13 @@ def solve(
 
     report = SolveReport(A.dtype)
     if precision == "mixed":
-        report = solve_mixed(A, structure, transposed, system, sides, call.reserved_bytes)
+        report = solve_mixed(A, structure, transposed, system, sides)
     if report.dtype != A.dtype:
         x = system.solution()
     else:
         norm = structure.norm(A)
-        factored = structure.factor(A, None, overwrite_a, sides, call.reserved_bytes)
-        _warn_if_ill_conditioned(estimate_condition(factored, norm, call.reserved_bytes), A.dtype)
+        factored = structure.factor(A, None, overwrite_a, sides)
+        _warn_if_ill_conditioned(estimate_condition(factored, norm), A.dtype)
         x = system.solved_with(factored.T if transposed else factored)
     return (x, report) if full_output else x
 
@@ -171,16 +171,16 @@ def inv(
         call.flags(overwrite_a=overwrite_a, detects_structure=assume_a is None)
         sides = call.grid(grid)
         X = call.overwritable(A) if overwrite_a else A.new(row_major=A.row_major)
-        sweep_plan(X, call.reserved_bytes)  # to be refused before the factors take a's place
+        sweep_plan(X)  # to be refused before the factors take a's place
     if not overwrite_a:
         finish(transfer(Move(A, X)))
     structure.impose(X)
-    norm, reserved = structure.norm(X), call.reserved_bytes
+    norm = structure.norm(X)
     if assume_a is None:
-        structure = Structure(find_pattern(X, reserved), lower=True)
+        structure = Structure(find_pattern(X), lower=True)
     may_be_definite = assume_a is None and structure.name == "hermitian"
-    if not (may_be_definite and invert_if_definite(X, sides, reserved)):
-        invert(X, structure, None if overwrite_a else A, sides, reserved)
+    if not (may_be_definite and invert_if_definite(X, sides)):
+        invert(X, structure, None if overwrite_a else A, sides)
     _warn_if_ill_conditioned(norm * matrix_norm(X, 1), X.dtype)
     return DistMatrix(X)
 

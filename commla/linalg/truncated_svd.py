@@ -127,7 +127,8 @@ def svds(
         start -= 0.5
         if v0 is not None:
             start[:, :1] = np.reshape(v0, (-1, 1))
-        basis = _iterate(M, start.shards, plan, k, tol, rounds)
+        with M.context.workspace.reserve(plan.workspace_bytes):
+            basis = _iterate(M, start.shards, plan, k, tol, rounds)
     U, s, V = _triplets(M, basis or right_singular_vectors(M)[:, :k])
     U, V = (V, U) if wide else (U, V)
     if not return_singular_vectors:
@@ -140,7 +141,7 @@ def _iterate(
     A: Shards, start: Shards, plan: SVDSPlan, k: int, tol: float, rounds: int
 ) -> Shards | None:
     """The `k` right singular vectors, or None once the full SVD would have been cheaper."""
-    lanczos = Lanczos(A, start, plan.capacity, plan.workspace_bytes)
+    lanczos = Lanczos(A, start, plan.capacity)
     epsilon, steps, looked, previous = float(np.finfo(A.dtype).eps), 0, 0, np.inf
     small_svd_error = ROUNDINGS * plan.capacity**0.5 * float(np.finfo(np.float64).eps)
     for done in tracked(range(1, rounds + 1), "svds", A.context.rank, open_ended=True):

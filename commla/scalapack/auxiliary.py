@@ -15,12 +15,12 @@ def gemr2d(A: Shards, B: Shards) -> None:
     finish(transfer(Move(A, B)))
 
 
-def trmr2d(uplo: str, diag: str, A: Shards, B: Shards, reserved: int) -> None:
+def trmr2d(uplo: str, diag: str, A: Shards, B: Shards) -> None:
     """B = A in one trapezoid, between any grids within `ictxt`"""
     A, B = (A, B) if uplo == "L" else (A.T, B.T)
     # Unlike in LAPACK, the part that is left out is always a triangle.
     m, n = A.shape
-    transfer_lower(Move(A, B), max(0, n - m) - (diag == "U"), reserved)
+    transfer_lower(Move(A, B), max(0, n - m) - (diag == "U"))
 
 
 def lacpy(uplo: str, A: Shards, B: Shards) -> None:

@@ -13,7 +13,7 @@ from commla.layout.layout import Layout
 from commla.scalapack.arguments import Arguments, Grids
 from commla.scalapack.descriptors import dealt_layout
 from commla.scalapack.pivots import Pivots
-from commla.scalapack.signatures import LOCAL, Routine
+from commla.scalapack.signatures import LOCAL, WITHOUT_STEPS, Routine
 from commla.scalapack.submatrix import Submatrix
 from commla.scalapack.workspace import getri_workspace
 
@@ -40,7 +40,7 @@ class Invocation:
             self._across_grids(call, devices)
         if "ipiv" in self.values and not routine.parameters["ipiv"].written:
             self.values["ipiv"].collect()
-        self.values |= {"hermitian": routine.stem.startswith("he"), "reserved": call.reserved_bytes}
+        self.values |= {"hermitian": routine.stem.startswith("he")}
 
     def run(self) -> Any:
         for name, size in self.workspace.items():
@@ -59,7 +59,7 @@ class Invocation:
         if self.routine.stem == "lacpy" and all(A.shape) and layouts["a"] != layouts["b"]:
             raise self.arguments.illegal("descb", "must deal B to the ranks that hold A")
         call.flags(workspace_query=self.is_query)
-        if "reserved" in self.routine.wanted:
+        if self.routine.stem not in WITHOUT_STEPS:
             call.works_in_steps(*(self.values[x.upper()] for x in layouts))
         if "lwork" in self.given:
             self.workspace = getri_workspace(self.parts["a"].place)

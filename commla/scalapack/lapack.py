@@ -15,67 +15,67 @@ from commla.scalapack.pblas import trsm
 from commla.scalapack.pivots import Pivots
 
 
-def potrf(uplo: str, A: Shards, reserved: int) -> int:
+def potrf(uplo: str, A: Shards) -> int:
     """A = L L^H or U^H U, in one triangle"""
     L = A if uplo == "L" else A.T  # A^T = L L^H makes A = U^H U with U = L^T
-    return cholesky(L, L, False, None, reserved)[1]
+    return cholesky(L, L, False, None)[1]
 
 
-def potrs(uplo: str, A: Shards, B: Shards, reserved: int) -> int:
+def potrs(uplo: str, A: Shards, B: Shards) -> int:
     """B = A^-1 B, from potrf's factor"""
-    Factored.cholesky(A if uplo == "L" else A.H).solve(B, B, reserved)
+    Factored.cholesky(A if uplo == "L" else A.H).solve(B, B)
     return 0
 
 
-def posv(uplo: str, A: Shards, B: Shards, reserved: int) -> int:
+def posv(uplo: str, A: Shards, B: Shards) -> int:
     """potrf, then potrs"""
-    return potrf(uplo, A, reserved) or potrs(uplo, A, B, reserved)
+    return potrf(uplo, A) or potrs(uplo, A, B)
 
 
-def potri(uplo: str, A: Shards, reserved: int) -> int:
+def potri(uplo: str, A: Shards) -> int:
     """One triangle of A^-1, from potrf's factor"""
     if not (info := first_zero_pivot(A)):
-        invert_from_cholesky(A if uplo == "L" else A.T, reserved)
+        invert_from_cholesky(A if uplo == "L" else A.T)
     return info
 
 
-def getrf(A: Shards, ipiv: Pivots, reserved: int) -> int:
+def getrf(A: Shards, ipiv: Pivots) -> int:
     """P A = L U"""
-    _, swaps, info = lu(A, A, False, None, reserved)
+    _, swaps, info = lu(A, A, False, None)
     ipiv.store(swaps)
     return info
 
 
-def getrs(trans: str, A: Shards, ipiv: Pivots, B: Shards, reserved: int) -> int:
+def getrs(trans: str, A: Shards, ipiv: Pivots, B: Shards) -> int:
     """B = op(A)^-1 B, from getrf's factors"""
     factored = Factored.lu(A, ipiv.order()) if trans == "N" else Factored.lu(A.T, ipiv.order()).T
-    factored.solve(B, B, reserved)
+    factored.solve(B, B)
     return 0
 
 
-def gesv(A: Shards, ipiv: Pivots, B: Shards, reserved: int) -> int:
+def gesv(A: Shards, ipiv: Pivots, B: Shards) -> int:
     """getrf, then getrs"""
-    return getrf(A, ipiv, reserved) or getrs("N", A, ipiv, B, reserved)
+    return getrf(A, ipiv) or getrs("N", A, ipiv, B)
 
 
-def getri(A: Shards, ipiv: Pivots, reserved: int) -> int:
+def getri(A: Shards, ipiv: Pivots) -> int:
     """A^-1, from getrf's factors"""
     if not (info := first_zero_pivot(A)):
-        invert_from_lu(A, ipiv.order(), reserved)
+        invert_from_lu(A, ipiv.order())
     return info
 
 
-def trtri(uplo: str, diag: str, A: Shards, reserved: int) -> int:
+def trtri(uplo: str, diag: str, A: Shards) -> int:
     """A^-1, for a triangular A"""
     if not (info := _singularity(diag, A)):
-        invert_triangle(Triangle(A, uplo == "L", diag == "U"), reserved)
+        invert_triangle(Triangle(A, uplo == "L", diag == "U"))
     return info
 
 
-def trtrs(uplo: str, trans: str, diag: str, A: Shards, B: Shards, reserved: int) -> int:
+def trtrs(uplo: str, trans: str, diag: str, A: Shards, B: Shards) -> int:
     """B = op(A)^-1 B, for a triangular A that is checked for singularity"""
     if not (info := _singularity(diag, A)):
-        trsm("L", uplo, trans, diag, 1, A, B, reserved)
+        trsm("L", uplo, trans, diag, 1, A, B)
     return info
 
 

@@ -10,59 +10,49 @@ from commla.comm.tasks import finish
 from commla.comm.transfer import Move, transfer
 
 
-def gemm(alpha: complex, A: Shards, B: Shards, beta: complex, C: Shards, reserved: int) -> None:
+def gemm(alpha: complex, A: Shards, B: Shards, beta: complex, C: Shards) -> None:
     """C = alpha op(A) op(B) + beta C"""
-    matmul(A, B, C, alpha, beta, reserved=reserved)
+    matmul(A, B, C, alpha, beta)
 
 
 def symm(
     side: str, uplo: str, alpha: complex, A: Shards, B: Shards, beta: complex, C: Shards,
-    hermitian: bool, reserved: int,
+    hermitian: bool,
 ) -> None:  # fmt: skip
     """C = alpha A B + beta C, or with B A, from one triangle of A"""
     if side == "R":
         A, B, C = A.T, B.T, C.T
     lower = (uplo == "L") == (side == "L")
-    symmetric_product(
-        A, B, C, lower=lower, conjugate=hermitian, alpha=alpha, beta=beta, reserved=reserved
-    )
+    symmetric_product(A, B, C, lower=lower, conjugate=hermitian, alpha=alpha, beta=beta)
 
 
-def syrk(
-    uplo: str, alpha: complex, A: Shards, beta: complex, C: Shards, hermitian: bool, reserved: int
-) -> None:
+def syrk(uplo: str, alpha: complex, A: Shards, beta: complex, C: Shards, hermitian: bool) -> None:
     """C = alpha op(A) op(A)' + beta C, in one triangle"""
-    rank_k_update(
-        A, C, lower=uplo == "L", conjugate=hermitian, alpha=alpha, beta=beta, reserved=reserved
-    )
+    rank_k_update(A, C, lower=uplo == "L", conjugate=hermitian, alpha=alpha, beta=beta)
 
 
 def syr2k(
     uplo: str, alpha: complex, A: Shards, B: Shards, beta: complex, C: Shards,
-    hermitian: bool, reserved: int,
+    hermitian: bool,
 ) -> None:  # fmt: skip
     """C = alpha op(A) op(B)' + (alpha op(A) op(B)')' + beta C, in one triangle"""
-    rank_2k_update(
-        A, B, C, lower=uplo == "L", conjugate=hermitian, alpha=alpha, beta=beta, reserved=reserved
-    )
+    rank_2k_update(A, B, C, lower=uplo == "L", conjugate=hermitian, alpha=alpha, beta=beta)
 
 
 def trmm(
     side: str, uplo: str, transa: str, diag: str, alpha: complex, A: Shards, B: Shards,
-    reserved: int,
 ) -> None:  # fmt: skip
     """B = alpha op(A) B, or alpha B op(A), for a triangular A"""
-    multiply_triangular(*from_the_left(side, uplo, transa, diag, A, B), alpha, reserved)
+    multiply_triangular(*from_the_left(side, uplo, transa, diag, A, B), alpha)
 
 
 def trsm(
     side: str, uplo: str, transa: str, diag: str, alpha: complex, A: Shards, B: Shards,
-    reserved: int,
 ) -> None:  # fmt: skip
     """B = alpha op(A)^-1 B, or alpha B op(A)^-1, for a triangular A"""
     triangle, B = from_the_left(side, uplo, transa, diag, A, B)
     if alpha != 0:
-        solve_triangular([triangle], B, reserved)
+        solve_triangular([triangle], B)
     B.scale(alpha)  # last, so that a call refused for memory has changed nothing
 
 
@@ -74,10 +64,10 @@ def geadd(alpha: complex, A: Shards, beta: complex, C: Shards) -> None:
         finish(transfer(Move(A, C, alpha, beta)))
 
 
-def tradd(uplo: str, alpha: complex, A: Shards, beta: complex, C: Shards, reserved: int) -> None:
+def tradd(uplo: str, alpha: complex, A: Shards, beta: complex, C: Shards) -> None:
     """C = alpha op(A) + beta C, in one trapezoid"""
     ends = (A, C) if uplo == "L" else (A.T, C.T)
-    transfer_lower(Move(*ends, alpha, beta), 0, reserved)
+    transfer_lower(Move(*ends, alpha, beta), 0)
 
 
 def from_the_left(

@@ -61,6 +61,7 @@ TABLE: list[tuple[str, str, Callable[..., Any], str]] = [
 # fmt: on
 
 LOCAL = ("lacpy", "laset")  # ScaLAPACK's never communicate, so only some ranks may be calling
+WITHOUT_STEPS = (*LOCAL, "geadd", "tran", "tranu", "tranc", "gemr2d", "lange")  # need no panels
 DTYPES = {"s": "float32", "d": "float64", "c": "complex64", "z": "complex128"}
 LETTERS = {"side": "LR", "uplo": "UL", "diag": "NU", "norm": "M1OIFE"} | dict.fromkeys(
     ("trans", "transa", "transb"), "NTC"

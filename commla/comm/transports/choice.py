@@ -2,7 +2,6 @@
 
 from commla.backend import HOST, Backend
 from commla.comm.arena import MIN_SLOTS, Arena
-from commla.comm.buffers import MAX_CHUNK_BYTES, Budget
 from commla.comm.context import Context
 from commla.comm.gpus import GpuContext, connect
 from commla.comm.transports.direct import DirectTransport
@@ -10,6 +9,7 @@ from commla.comm.transports.messages import MessageTransport
 from commla.comm.transports.nccl import NcclTransport
 from commla.comm.transports.shared import SharedMemoryTransport
 from commla.comm.transports.staged import StagedTransport
+from commla.comm.workspace import MAX_CHUNK_BYTES, Budget
 
 Transport = MessageTransport | NcclTransport
 

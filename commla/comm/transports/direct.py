@@ -7,11 +7,11 @@ still be packing it, or unpacking its last message.
 from __future__ import annotations
 
 from commla.backend import Array
-from commla.comm.buffers import Budget
 from commla.comm.gpus import GpuContext
 from commla.comm.mpi import MPI
 from commla.comm.schedule import Message
 from commla.comm.transports.messages import MessageTransport
+from commla.comm.workspace import Budget
 
 
 class DirectTransport(MessageTransport):

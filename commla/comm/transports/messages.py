@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from commla.backend import Array, Backend
-from commla.comm.buffers import Budget, BufferPool
 from commla.comm.context import Context
 from commla.comm.exchange import exchange
 from commla.comm.mpi import MPI, Comm
 from commla.comm.schedule import Message
 from commla.comm.tasks import Task
+from commla.comm.workspace import Budget, BufferPool
 
 # A gateway sends its own messages in order, and relays others' in order, but interleaves the two
 # as they come. Each kind has its tag, and the tag above it for receipts.

@@ -10,10 +10,10 @@ from collections.abc import Iterator
 
 from commla.backend import HOST
 from commla.comm.arena import Arena
-from commla.comm.buffers import Budget, BufferPool
 from commla.comm.mpi import MPI, Comm
 from commla.comm.schedule import Message
 from commla.comm.transports.messages import MessageTransport, tag_from
+from commla.comm.workspace import Budget, BufferPool
 
 MIN_SHARED_BYTES = 4 << 10  # MPI sends less than this in one go, without a receipt
 

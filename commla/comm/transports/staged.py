@@ -8,11 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from commla.comm.buffers import Budget
 from commla.comm.gpus import GpuContext
 from commla.comm.mpi import MPI
 from commla.comm.schedule import Message
 from commla.comm.transports.messages import MessageTransport, packed_bytes
+from commla.comm.workspace import Budget
 
 
 class StagedTransport(MessageTransport):

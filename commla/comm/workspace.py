@@ -1,5 +1,9 @@
-"""The small buffers that messages pass through, and their share of the memory limit."""
+"""The memory that a call takes besides its results, and how a rank's limit is shared out."""
 
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -9,8 +13,8 @@ MAX_CHUNK_BYTES = HOST.message_bytes
 MIN_CHUNK_BYTES = 4 << 10
 MAX_SLOTS = 32
 MAX_GPU_SLOTS = 8
-OBJECT_BYTES = 256 << 10  # the Python objects of a call, and the plans that it is using
-TEMPORARIES = 3  # chunks that scaling, conjugating and indexing a box may take
+OBJECT_BYTES = 256 << 10  # the Python objects of a call, and its plan
+TEMPORARIES = 3  # chunks for the strips that NumPy works on
 
 
 class Budget(NamedTuple):
@@ -22,7 +26,7 @@ class Budget(NamedTuple):
 
     @staticmethod
     @lru_cache(maxsize=16)
-    def within(limit: int, backend: Backend = HOST) -> "Budget":
+    def within(limit: int, backend: Backend = HOST) -> Budget:
         share = limit // 8
         chunk = max(
             MIN_CHUNK_BYTES, min(backend.message_bytes, 1 << (share // 16).bit_length() >> 1)
@@ -32,6 +36,27 @@ class Budget(NamedTuple):
         buffers = (2 * slots + TEMPORARIES) * chunk
         rest = limit - share - buffers - min(share, OBJECT_BYTES)  # a share is for index runs
         return Budget(chunk, slots, rest)
+
+
+class Workspace:
+    """What the present call has taken of its limit. Each planner gets the rest."""
+
+    def __init__(self) -> None:
+        self.copies = 0  # of arguments; once the ranks have agreed, the most on any of them
+        self._reserved = 0
+
+    @property
+    def taken(self) -> int:
+        return self.copies + self._reserved
+
+    @contextmanager
+    def reserve(self, nbytes: int) -> Iterator[None]:
+        """A block in which an algorithm holds so much itself, while it calls others."""
+        self._reserved += nbytes
+        try:
+            yield
+        finally:
+            self._reserved -= nbytes
 
 
 class BufferPool:
