@@ -19,8 +19,8 @@ from mpi4py import MPI
 import commla
 from benchmarks import launch, report
 from commla.backend import blas
-from commla.comm.arena import MAX_SLOTS, Arena
-from commla.comm.workspace import MAX_CHUNK_BYTES
+from commla.runtime.arena import MAX_SLOTS, Arena
+from commla.runtime.workspace import MAX_CHUNK_BYTES
 
 BLOCK, RANKS_PER_NODE, LOCAL_SIDE = 64, 64, 512
 SAMPLES = 5  # each is another rank, at another size

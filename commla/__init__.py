@@ -7,10 +7,6 @@ from numpy.linalg import LinAlgError
 from scipy.linalg import LinAlgWarning
 
 from commla import collectives
-from commla.comm.mpi.ending import abort_on_uncaught_exceptions
-from commla.comm.profile import Profile, phase, profile
-from commla.comm.settings import options
-from commla.comm.traffic import Traffic, traffic
 from commla.creation import eye, from_function, from_local, random, scatter, zeros
 from commla.drawing import picture
 from commla.io import load, save
@@ -44,6 +40,10 @@ from commla.linalg.systems import inv, solve
 from commla.linalg.truncated_svd import svds
 from commla.matrix import DistMatrix
 from commla.prediction import Prediction, predict
+from commla.runtime.options import options
+from commla.runtime.profile import Profile, phase, profile
+from commla.runtime.shutdown import abort_on_uncaught_exceptions
+from commla.runtime.traffic import Traffic, traffic
 
 __version__ = "0.1.0"
 

@@ -9,10 +9,10 @@ from numpy.typing import NDArray
 from commla.algorithms import elementwise
 from commla.algorithms.gather import gather
 from commla.algorithms.matmul import matmul
-from commla.algorithms.symmetric import gram
-from commla.checks import Call, shards_of, supported_dtype
-from commla.comm.shards import Shards
+from commla.algorithms.syrk import gram
+from commla.checks import Call, supported_dtype, view_of
 from commla.layout.constructors import default_layout
+from commla.transfer.view import MatrixView
 
 # Mirroring an entry takes as long as this many of its multiply-adds, unless the result is small.
 MIRROR_DEPTH = 1024
@@ -26,13 +26,13 @@ def product(
     alpha: complex = 1,
     beta: complex = 0,
     grid: Sequence[int] | None = None,
-) -> Shards | NDArray[Any]:
+) -> MatrixView | NDArray[Any]:
     """`alpha a b + beta out`. A product with a shared vector comes back as one."""
     with Call("matmul", a, b, out) as call:
         shared = None
-        if not shards_of(b):
+        if not view_of(b):
             A, B, shared = call.matrix("A", a), call.operand("B", b), b
-        elif not shards_of(a):
+        elif not view_of(a):
             A, B, shared = call.operand("A", a, row_vector=True), call.matrix("B", b), a
         else:
             A, B = call.matrix("A", a), call.matrix("B", b)
@@ -56,25 +56,25 @@ def product(
     return as_given(C, shared) if is_vector else C
 
 
-def _are_mirrored(A: Shards, B: Shards) -> bool:
+def _are_mirrored(A: MatrixView, B: MatrixView) -> bool:
     """Whether B is A's transpose or adjoint, in the same memory on every rank."""
     mirrored = B.T if A.conj == B.conj else B.H
     if A.signature != mirrored.signature:
         return False
-    return bool(A.context.combine(np.array([A.coincides(mirrored)], np.int64), "min"))
+    return bool(A.context.allreduce(np.array([A.coincides(mirrored)], np.int64), "min"))
 
 
-def as_given(result: Shards, shared: Any) -> NDArray[Any]:
+def as_given(result: MatrixView, shared: Any) -> NDArray[Any]:
     """A result as a host array on every rank; a vector if the shared operand was one."""
     array = np.asarray(gather(result))
     return array.ravel() if np.ndim(shared) == 1 else array
 
 
-def apply_ufunc(ufunc: np.ufunc, inputs: Sequence[object], out: object = None) -> Shards:
+def apply_ufunc(ufunc: np.ufunc, inputs: Sequence[object], out: object = None) -> MatrixView:
     """A function of matrices, shared arrays and scalars, which broadcast as in NumPy."""
     with Call(ufunc.__name__, *inputs, out) as call:
         operands = [_operand(call, f"operand {i + 1}", x) for i, x in enumerate(inputs)]
-        shapes = [M.shape for M in (*operands, shards_of(out)) if isinstance(M, Shards)]
+        shapes = [M.shape for M in (*operands, view_of(out)) if isinstance(M, MatrixView)]
         try:
             m, n = np.broadcast_shapes(*shapes)
         except ValueError:
@@ -82,13 +82,13 @@ def apply_ufunc(ufunc: np.ufunc, inputs: Sequence[object], out: object = None) -
             raise ValueError(f"operands of shapes {listed} do not broadcast") from None
         if m == n > 1 and (n, n) not in shapes:
             _require_plain_broadcast([*inputs, out], n)
-        samples = [np.ones(1, x.dtype) if isinstance(x, Shards) else x for x in operands]
+        samples = [np.ones(1, x.dtype) if isinstance(x, MatrixView) else x for x in operands]
         with np.errstate(all="ignore"):
             dtype = np.asarray(ufunc(*samples)).dtype
         if dtype != supported_dtype(dtype):
             raise TypeError(f"{ufunc.__name__} gives {dtype}, which a DistMatrix cannot hold")
         if out is None:
-            matrices = [M for M in map(shards_of, inputs) if M]
+            matrices = [M for M in map(view_of, inputs) if M]
             like = next((M for M in matrices if M.shape == (m, n)), matrices[0])
             layout = like.layout
             if like.shape != (m, n):
@@ -97,7 +97,7 @@ def apply_ufunc(ufunc: np.ufunc, inputs: Sequence[object], out: object = None) -
         else:
             result = call.output(out, (m, n), dtype)
             operands = [
-                call.apart(x, result, may_coincide=True) if isinstance(x, Shards) else x
+                call.apart(x, result, may_coincide=True) if isinstance(x, MatrixView) else x
                 for x in operands
             ]
     elementwise.apply(ufunc, operands, result)
@@ -106,7 +106,7 @@ def apply_ufunc(ufunc: np.ufunc, inputs: Sequence[object], out: object = None) -
 
 def _require_plain_broadcast(arguments: Sequence[Any], n: int) -> None:
     """A vector broadcasts as a row, but `scatter` and `load` make a column of the same vector."""
-    shapes = {M.shape if (M := shards_of(x)) else np.shape(x) for x in arguments}
+    shapes = {M.shape if (M := view_of(x)) else np.shape(x) for x in arguments}
     if {(n, 1), (n,)} <= shapes and (1, n) not in shapes:
         raise ValueError(
             f"a column of shape ({n}, 1) and a vector b of shape ({n},) are ambiguous: write "
@@ -115,7 +115,7 @@ def _require_plain_broadcast(arguments: Sequence[Any], n: int) -> None:
 
 
 def _operand(call: Call, name: str, value: Any) -> Any:
-    if shards_of(value):
+    if view_of(value):
         return call.matrix(name, value)
     if np.ndim(value) == 0:
         number = call.scalar(name, value)

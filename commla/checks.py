@@ -15,19 +15,18 @@ from numpy.typing import DTypeLike, NDArray
 from commla.algorithms.gather import dealt
 from commla.algorithms.planning import require_room
 from commla.backend import HOST, Backend
-from commla.comm import settings
-from commla.comm.agreement import Agreement
-from commla.comm.aliasing import overlaps
-from commla.comm.context import Context
-from commla.comm.gpus import connect, on_gpus, placed
-from commla.comm.mpi import Comm
-from commla.comm.promises import refusal
-from commla.comm.shards import Shards, allocate
 from commla.layout.constructors import default_layout, integers
 from commla.layout.grid import GridShape
 from commla.layout.layout import Layout, whole
-from commla.plan.steps import longest_side, step_bytes
 from commla.provenance import Provenance, count_call
+from commla.runtime.agreement import Agreement
+from commla.runtime.context import Context
+from commla.runtime.gpus import connect, on_gpus, placed
+from commla.runtime.mpi import Comm
+from commla.runtime.options import current_options
+from commla.runtime.reservation import refusal
+from commla.transfer.view import MatrixView, aliases, allocate
+from commla.tuning.inverse import longest_side, step_bytes
 
 AMPLE_BYTES = 64 << 20  # for a step's smallest plan, at any size
 
@@ -56,9 +55,9 @@ def require_unmasked(name: str, value: object) -> None:
         raise ValueError(f"{name} is a masked array, and commla has no masks: pass its filled()")
 
 
-def shards_of(value: object) -> Shards | None:
+def view_of(value: object) -> MatrixView | None:
     provenance = getattr(value, "provenance", None)
-    return provenance.shards if isinstance(provenance, Provenance) else None
+    return provenance.view if isinstance(provenance, Provenance) else None
 
 
 class Call(Agreement):
@@ -67,7 +66,7 @@ class Call(Agreement):
     is_counted = True  # matrices take their names from the calls that are
 
     def __init__(self, name: str, *arguments: object, comm: Comm | None = None) -> None:
-        first = next(filter(None, map(shards_of, arguments)), None)
+        first = next(filter(None, map(view_of, arguments)), None)
         if first:
             context = first.context
         else:
@@ -76,7 +75,7 @@ class Call(Agreement):
         self.name = name
         context.workspace.copies = 0
         self.backend: Backend = first.backend if first else HOST
-        self._uses_gpus = self.backend is not HOST or settings.current().device != HOST.device
+        self._uses_gpus = self.backend is not HOST or current_options().device != HOST.device
         if self.backend is not HOST:
             on_gpus(self.context)
 
@@ -104,14 +103,14 @@ class Call(Agreement):
         self._uses_gpus |= backend is not HOST
         return context, backend
 
-    def matrix(self, name: str, value: object) -> Shards:
+    def matrix(self, name: str, value: object) -> MatrixView:
         provenance = getattr(value, "provenance", None)
         if not isinstance(provenance, Provenance):
             raise TypeError(
                 f"{name} must be a DistMatrix, got {type(value).__name__}; "
                 "commla.scatter makes one from an array"
             )
-        M = provenance.shards
+        M = provenance.view
         if M.context is not self.context and M.context.host is not self.context.host:
             raise ValueError(f"{name} is on another communicator than the first matrix")
         if M.backend is not self.backend:
@@ -122,7 +121,7 @@ class Call(Agreement):
         self.facts[name] = provenance
         return M
 
-    def square(self, name: str, value: object) -> Shards:
+    def square(self, name: str, value: object) -> MatrixView:
         M = self.matrix(name, value)
         if M.shape[0] != M.shape[1]:
             raise ValueError(f"expected square matrix, but {name} has shape {M.shape}")
@@ -151,15 +150,15 @@ class Call(Agreement):
         self.shared_array("piv", swaps)
         return swaps.astype(np.int64)
 
-    def replicated(self, array: NDArray[Any]) -> Shards:
+    def replicated(self, array: NDArray[Any]) -> MatrixView:
         """A two-dimensional shared array, as a source that each rank reads from its own copy."""
         layout = whole((array.shape[0], array.shape[1]), range(self.context.size))
         cells = {(0, 0): self.backend.from_host(array)}
-        return Shards(self.context, self.backend, layout, array.dtype, cells, row_major=True)
+        return MatrixView(self.context, self.backend, layout, array.dtype, cells, row_major=True)
 
-    def operand(self, name: str, value: object, *, row_vector: bool = False) -> Shards:
+    def operand(self, name: str, value: object, *, row_vector: bool = False) -> MatrixView:
         """A DistMatrix, or a shared array dealt out; a vector is a column or a row."""
-        if shards_of(value):
+        if view_of(value):
             return self.matrix(name, value)
         array = self.shared_array(name, value)
         if array.ndim == 1:
@@ -168,7 +167,7 @@ class Call(Agreement):
 
     def output(
         self, value: object, shape: tuple[int, int], dtype: DTypeLike, name: str = "out"
-    ) -> Shards:
+    ) -> MatrixView:
         M = self.matrix(name, value)
         if M.shape != shape:
             raise ValueError(f"{name} must have shape {shape}, got {M.shape}")
@@ -217,7 +216,7 @@ class Call(Agreement):
         device: str,
         *,
         zeroed: bool = False,
-    ) -> Shards:
+    ) -> MatrixView:
         """Allocate a matrix from a constructor's arguments."""
         m, n = self.facts["the shape"] = integers("shape", shape, 2, least=0)
         dtype = self.facts["dtype"] = supported_dtype(dtype)
@@ -249,28 +248,30 @@ class Call(Agreement):
     def flags(self, **flags: object) -> None:
         self.depends_on(**{name: bool(flag) for name, flag in flags.items()})
 
-    def finite(self, *matrices: Shards) -> None:
+    def finite(self, *matrices: MatrixView) -> None:
         if not all(M.backend.is_finite(array) for M in matrices for array in M.cells.values()):
             raise ValueError("array must not contain infs or NaNs")
 
-    def apart(self, M: Shards, *outputs: Shards | None, may_coincide: bool = False) -> Shards:
+    def apart(
+        self, M: MatrixView, *outputs: MatrixView | None, may_coincide: bool = False
+    ) -> MatrixView:
         """`M`, or a copy of it if writing to the outputs would change it on this rank."""
         for out in outputs:
-            if out and overlaps(M, out) and not (may_coincide and M.coincides(out)):
+            if out and aliases(M, out) and not (may_coincide and M.coincides(out)):
                 return self.copy_of(M)
         return M
 
-    def works_in_steps(self, *matrices: Shards) -> None:
+    def works_in_steps(self, *matrices: MatrixView) -> None:
         """Refuse now what a later step would refuse, when the output is half written."""
         if self.context.memory_limit < AMPLE_BYTES or self.context.workspace.copies:
             longest = max(longest_side(M.layout) for M in matrices)
             dtype = np.result_type(*(M.dtype for M in matrices))
             require_room(self.context, step_bytes(longest, dtype))
 
-    def overwritable(self, M: Shards) -> Shards:
+    def overwritable(self, M: MatrixView) -> MatrixView:
         return M if M.is_writable() else self.copy_of(M)
 
-    def copy_of(self, M: Shards) -> Shards:
+    def copy_of(self, M: MatrixView) -> MatrixView:
         require_room(self.context, M.nbytes)
         self.context.workspace.copies += M.nbytes
         return M.copy()

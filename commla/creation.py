@@ -13,13 +13,13 @@ from commla.algorithms.trapezoid import fill_diagonal
 from commla.backend import HOST, Array, backend_of, device_of
 from commla.backend.blas import is_column_major
 from commla.checks import Call, require_castable, require_unmasked, supported_dtype
-from commla.comm.mpi import Comm
-from commla.comm.shards import Shards
 from commla.layout.axis import Indices
 from commla.layout.constructors import integers
 from commla.layout.layout import Layout
 from commla.matrix import DistMatrix
 from commla.provenance import Provenance
+from commla.runtime.mpi import Comm
+from commla.transfer.view import MatrixView
 
 T = TypeVar("T")
 Entries = Callable[[Indices, Indices], ArrayLike]
@@ -272,12 +272,12 @@ def from_local(
         }
         copied = any(cells[cell] is not array for cell, array in arrays.items())
     copied_on = context.from_all(copied or (bool(arrays) and device not in (None, backend.device)))
-    shards = Shards(context, backend, layout, kind, cells, row_major=sum(leans) > 0)
-    A = on_device(shards, backend.device if device is None else device)
-    return _read_only(A.shards, copied_on.index(True)) if any(copied_on) else A
+    view = MatrixView(context, backend, layout, kind, cells, row_major=sum(leans) > 0)
+    A = on_device(view, backend.device if device is None else device)
+    return _read_only(A.view, copied_on.index(True)) if any(copied_on) else A
 
 
-def _read_only(A: Shards, rank: int) -> DistMatrix:
+def _read_only(A: MatrixView, rank: int) -> DistMatrix:
     """On all ranks alike. The flags are those of views, so the caller's arrays keep their own."""
     cells = {cell: A.backend.read_only(array[...]) for cell, array in A.cells.items()}
     reason = (
@@ -287,7 +287,7 @@ def _read_only(A: Shards, rank: int) -> DistMatrix:
     return DistMatrix(Provenance.of_new(A.holding(A.layout, cells), reason))
 
 
-def on_device(A: Shards, device: str) -> DistMatrix:
+def on_device(A: MatrixView, device: str) -> DistMatrix:
     """A new matrix, moved if need be to the device that all ranks have asked for."""
     return DistMatrix(A) if device == A.backend.device else DistMatrix(A).to(device)
 
@@ -310,7 +310,7 @@ def _unanimous(what: str, votes: Sequence[set[T]], default: T) -> T:
     return values.pop()
 
 
-def _fill(A: Shards, entries: Callable[[Indices, Indices], Array]) -> None:
+def _fill(A: MatrixView, entries: Callable[[Indices, Indices], Array]) -> None:
     """A tile at a time, so that the temporaries of `entries` stay small."""
     most = A.backend.strip_entries
     for rows, cols, array in A.blocks():

@@ -12,14 +12,13 @@ from commla import arithmetic, summaries
 from commla.algorithms.gather import gather
 from commla.backend import Array
 from commla.checks import Call, require_castable, supported_dtype
-from commla.comm.gpus import moved
-from commla.comm.mpi import Comm
-from commla.comm.shards import Shards
-from commla.comm.tasks import finish
-from commla.comm.transfer import Move, transfer
 from commla.layout.axis import Indices
 from commla.layout.layout import Layout
 from commla.provenance import Provenance
+from commla.runtime.mpi import Comm
+from commla.runtime.tasks import finish
+from commla.transfer.moves import Move, transfer
+from commla.transfer.view import MatrixView, moved
 
 
 class Block(NamedTuple):
@@ -55,17 +54,17 @@ class DistMatrix:
     Properties, views and `repr` are local. Everything else is collective: all ranks must call it.
     """
 
-    __slots__ = ("provenance", "shards")
+    __slots__ = ("provenance", "view")
     ndim = 2
 
-    def __init__(self, source: Shards | Provenance) -> None:
-        """Shards make a new matrix, which all ranks must do together, after their `Call` block."""
-        self.provenance = Provenance.of_new(source) if isinstance(source, Shards) else source
-        self.shards = self.provenance.shards
+    def __init__(self, source: MatrixView | Provenance) -> None:
+        """A MatrixView makes a new matrix, which all ranks do together, after a `Call` block."""
+        self.provenance = Provenance.of_new(source) if isinstance(source, MatrixView) else source
+        self.view = self.provenance.view
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self.shards.shape
+        return self.view.shape
 
     @property
     def size(self) -> int:
@@ -73,27 +72,27 @@ class DistMatrix:
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        return self.shards.dtype
+        return self.view.dtype
 
     @property
     def layout(self) -> Layout:
-        return self.shards.layout
+        return self.view.layout
 
     @property
     def device(self) -> str:
-        return self.shards.backend.device
+        return self.view.backend.device
 
     @property
     def comm(self) -> Comm:
-        return self.shards.context.user_comm
+        return self.view.context.user_comm
 
     @property
     def local(self) -> Array:
         """This rank's entries; writing to them changes the matrix. Empty if it owns none."""
-        cell = self.layout.only_cell(self.shards.context.rank)
+        cell = self.layout.only_cell(self.view.context.rank)
         if cell is None:
-            return self.shards.backend.allocate((0, 0), self.dtype)
-        return self._values(self.shards.cells[cell])
+            return self.view.backend.allocate((0, 0), self.dtype)
+        return self._values(self.view.cells[cell])
 
     @local.setter
     def local(self, values: Array) -> None:
@@ -102,24 +101,22 @@ class DistMatrix:
     @property
     def rows(self) -> Indices:
         """The global row of each row of `local`."""
-        cell = self.layout.only_cell(self.shards.context.rank)
+        cell = self.layout.only_cell(self.view.context.rank)
         return np.arange(0) if cell is None else self.layout.rows.indices(cell[0])
 
     @property
     def cols(self) -> Indices:
         """The global column of each column of `local`."""
-        cell = self.layout.only_cell(self.shards.context.rank)
+        cell = self.layout.only_cell(self.view.context.rank)
         return np.arange(0) if cell is None else self.layout.cols.indices(cell[1])
 
     def blocks(self) -> list[Block]:
         """`(rows, cols, array)` for each piece that this rank owns."""
-        return [
-            Block(rows, cols, self._values(array)) for rows, cols, array in self.shards.blocks()
-        ]
+        return [Block(rows, cols, self._values(array)) for rows, cols, array in self.view.blocks()]
 
     def _values(self, array: Array) -> Array:
         """A conjugated view has no memory of its own to hand out, so it gives a read-only copy."""
-        return self.shards.backend.read_only(array.conj()) if self.shards.conj else array
+        return self.view.backend.read_only(array.conj()) if self.view.conj else array
 
     @property
     def T(self) -> DistMatrix:
@@ -178,7 +175,7 @@ class DistMatrix:
         with Call("to", self) as call:
             call.place_on(device)
             there = moved(call.matrix("the matrix", self), device)
-        return self if there is self.shards else DistMatrix(there)
+        return self if there is self.view else DistMatrix(there)
 
     def gather(self, root: int | None = None) -> Any:
         """The whole matrix as a NumPy array: on every rank, or on `root` and None elsewhere."""
@@ -299,8 +296,8 @@ _NUMPY_FUNCTIONS: dict[Any, Callable[..., Any]] = {
 }
 
 
-def wrap(result: Shards | NDArray[Any], out: DistMatrix | None = None) -> Any:
+def wrap(result: MatrixView | NDArray[Any], out: DistMatrix | None = None) -> Any:
     """A result as its caller gets it: `out` itself, if one was given."""
     if out is not None:
         return out
-    return DistMatrix(result) if isinstance(result, Shards) else result
+    return DistMatrix(result) if isinstance(result, MatrixView) else result

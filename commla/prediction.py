@@ -15,23 +15,23 @@ from commla.algorithms.planning import plan_within_limit
 from commla.algorithms.working_copy import factorization_plan
 from commla.backend import HOST
 from commla.checks import supported_dtype
-from commla.comm import settings
-from commla.comm.rehearsal import Rehearsal
-from commla.comm.shards import Shards, allocate
-from commla.comm.workspace import Budget
 from commla.layout.axis import Axis
 from commla.layout.constructors import default_layout, integers
 from commla.layout.grid import GridShape, numbered
 from commla.layout.layout import Layout
 from commla.layout.topology import Tier, uniform
-from commla.plan.bounds import factorization_bound, matmul_bound
-from commla.plan.factor import FactorPlan
-from commla.plan.flow import held_entries
-from commla.plan.machine import Machine
-from commla.plan.matmul import MatmulPlan, Product, node_sums, shared_out, working_layouts
-from commla.plan.matmul_cost import ranked_shapes
-from commla.plan.matmul_search import plan_matmul
-from commla.plan.tally import Leg, tally
+from commla.runtime.dry_run import DryRun
+from commla.runtime.options import options
+from commla.runtime.workspace import Budget
+from commla.transfer.view import MatrixView, allocate
+from commla.tuning.bounds import factorization_bound, matmul_bound
+from commla.tuning.factor import FactorPlan
+from commla.tuning.flow import held_entries
+from commla.tuning.machine import Machine
+from commla.tuning.matmul import MatmulPlan, Product, node_sums, shared_out, working_layouts
+from commla.tuning.matmul_cost import ranked_shapes
+from commla.tuning.matmul_search import plan_matmul
+from commla.tuning.tally import Leg, tally
 
 MAX_RANKS = 1 << 20
 MAX_FACTORED = 1 << 24  # rows; the rehearsal keeps a few numbers for each
@@ -93,9 +93,9 @@ def predict(
         if rows * cols * layers > ranks:
             raise ValueError(f"grid {grid} needs more than {ranks} ranks")
     given = {"memory_limit": memory_limit, "ranks_per_node": ranks_per_node, "tiers": tiers}
-    with settings.options(**{name: x for name, x in given.items() if x is not None}) as options:
-        topology = uniform(ranks, options.ranks_per_node or 1, options.tiers, threads)
-        stage, kind = Rehearsal(topology, threads, UNLIMITED), supported_dtype(dtype)
+    with options(**{name: x for name, x in given.items() if x is not None}) as chosen:
+        topology = uniform(ranks, chosen.ranks_per_node or 1, chosen.tiers, threads)
+        stage, kind = DryRun(topology, threads, UNLIMITED), supported_dtype(dtype)
         if 0 in extents:
             return Prediction(
                 (1, 1, 1), (), 0, 0, dict.fromkeys(topology.names, 0), 0, 0, 0, 0, 0, True
@@ -106,7 +106,7 @@ def predict(
 
 
 def _matmul(
-    stage: Rehearsal, extents: Any, layouts: Any, dtype: np.dtype[Any], grid: GridShape | None
+    stage: DryRun, extents: Any, layouts: Any, dtype: np.dtype[Any], grid: GridShape | None
 ) -> Prediction:
     m, n, k = extents
 
@@ -137,20 +137,20 @@ def _matmul(
 
 
 def _factorization(
-    stage: Rehearsal,
+    stage: DryRun,
     op: Any,
     shape: Any,
     layouts: Any,
     dtype: np.dtype[Any],
     grid: GridShape | None,
 ) -> Prediction:
-    def matrix(layout: Layout) -> Shards:
+    def matrix(layout: Layout) -> MatrixView:
         return allocate(stage, HOST, layout, dtype)
 
     if layouts is None:
         anywhere = matrix(default_layout(shape, stage.size))
         own = factorization_plan(op, anywhere, None, False, grid)
-        layouts, grid = [own.home], own.grid.shape
+        layouts, grid = [own.factor_layout], own.grid.shape
     a, out = (x and matrix(x) for x in _checked(layouts, [shape, shape], stage.size))
     plan = factorization_plan(op, a, out, False, grid)
     if op == "cholesky":
@@ -166,7 +166,7 @@ def _factorization(
     return _summary(stage, plan, (a.layout, result.layout), dtype, legs, bound, is_certain)
 
 
-async def _random_pivots(panel: Shards) -> pivoting.Pivots:
+async def _random_pivots(panel: MatrixView) -> pivoting.Pivots:
     """Pivots come from all rows alike, as in a matrix without structure."""
     await pivoting.factor_panel(panel)
     return pivoting.Pivots(
@@ -188,7 +188,7 @@ def _checked(layouts: Any, shapes: list[tuple[int, int]], ranks: int) -> list[An
 
 
 def _summary(
-    stage: Rehearsal,
+    stage: DryRun,
     plan: MatmulPlan | FactorPlan,
     layouts: tuple[Layout, ...],
     dtype: np.dtype[Any],

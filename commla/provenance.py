@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
-from commla.comm.context import Context
-from commla.comm.shards import Shards
+from commla.runtime.context import Context
+from commla.transfer.view import MatrixView
 
 
 @dataclass(slots=True)
@@ -47,49 +47,49 @@ class Origin(NamedTuple):
 
 
 class Provenance:
-    """`shards` as a window of a matrix, from `(top, left)` on. It is a fact for an Agreement."""
+    """`view` as a window of a matrix, from `(top, left)` on. It is a fact for an Agreement."""
 
-    __slots__ = ("left", "origin", "shards", "signature", "top", "transposed")
+    __slots__ = ("left", "origin", "signature", "top", "transposed", "view")
 
     def __init__(
-        self, shards: Shards, origin: Origin, top: int, left: int, transposed: bool
+        self, view: MatrixView, origin: Origin, top: int, left: int, transposed: bool
     ) -> None:
-        self.shards, self.origin = shards, origin
+        self.view, self.origin = view, origin
         self.top, self.left, self.transposed = top, left, transposed
         # The hash of integers is the same in every process.
         place = hash((origin.call, origin.result, top, left, transposed))
-        self.signature = (place, *shards.signature)
+        self.signature = (place, *view.signature)
 
     @staticmethod
-    def of_new(shards: Shards, why_read_only: str = "") -> Provenance:
+    def of_new(view: MatrixView, why_read_only: str = "") -> Provenance:
         """For the next result of the last call."""
-        ledger = _ledger(shards.context)
+        ledger = _ledger(view.context)
         ledger.results += 1
-        origin = Origin(ledger.calls, ledger.name, ledger.results, shards.shape, why_read_only)
-        return Provenance(shards, origin, 0, 0, False)
+        origin = Origin(ledger.calls, ledger.name, ledger.results, view.shape, why_read_only)
+        return Provenance(view, origin, 0, 0, False)
 
     def transpose(self, conjugate: bool) -> Provenance:
-        shards = self.shards.H if conjugate else self.shards.T
-        return Provenance(shards, self.origin, self.top, self.left, not self.transposed)
+        view = self.view.H if conjugate else self.view.T
+        return Provenance(view, self.origin, self.top, self.left, not self.transposed)
 
     def sliced(self, rows: slice, cols: slice) -> Provenance:
-        m, n = self.shards.shape
+        m, n = self.view.shape
         down, right = rows.indices(m)[0], cols.indices(n)[0]
         if self.transposed:
             down, right = right, down
-        shards = self.shards[rows, cols]
-        return Provenance(shards, self.origin, self.top + down, self.left + right, self.transposed)
+        view = self.view[rows, cols]
+        return Provenance(view, self.origin, self.top + down, self.left + right, self.transposed)
 
     def __repr__(self) -> str:
-        origin, shards = self.origin, self.shards
-        m, n = shards.shape[::-1] if self.transposed else shards.shape
-        view = f"[{self.top}:{self.top + m}, {self.left}:{self.left + n}]" * (
+        origin, view = self.origin, self.view
+        m, n = view.shape[::-1] if self.transposed else view.shape
+        window = f"[{self.top}:{self.top + m}, {self.left}:{self.left + n}]" * (
             (m, n) != origin.shape
         )
-        if shards.conj:
-            view += ".H" if self.transposed else ".H.T"
+        if view.conj:
+            window += ".H" if self.transposed else ".H.T"
         elif self.transposed:
-            view += ".T"
+            window += ".T"
         result = "the result" if origin.result == 1 else f"result {origin.result}"
-        window = f"the view {view} of " if view else ""
-        return f"{window}{result} of call {origin.call}, {origin.name} ({shards})"
+        prefix = f"the view {window} of " if window else ""
+        return f"{prefix}{result} of call {origin.call}, {origin.name} ({view})"

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from commla.algorithms import reductions
 from commla.checks import Call
-from commla.comm.shards import Shards
+from commla.transfer.view import MatrixView
 
 Axes = int | tuple[int, ...] | None
 
@@ -51,7 +51,7 @@ def diagonal(a: object, offset: int, name: str = "diagonal") -> NDArray[Any]:
     return reductions.diagonal(A)
 
 
-def from_diagonal(call: Call, A: Shards, offset: int) -> Shards:
+def from_diagonal(call: Call, A: MatrixView, offset: int) -> MatrixView:
     """The view whose main diagonal is diagonal `offset` of A."""
     call.depends_on(offset=(offset := operator.index(offset)))
     return A[max(0, -offset) :, max(0, offset) :]

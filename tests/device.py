@@ -7,8 +7,8 @@ from mpi4py import MPI
 
 import commla
 from commla.backend import backend_for, backend_of
-from commla.comm import gpus
-from commla.comm.context import Context
+from commla.runtime import gpus
+from commla.runtime.context import Context
 
 name = "cpu"
 """Where the tests' matrices are."""

@@ -12,7 +12,7 @@ from unittest import mock
 
 import commla
 from commla.algorithms import pivoting, working_copy
-from commla.comm.rehearsal import Rehearsal
+from commla.runtime.dry_run import DryRun
 
 TOURNAMENT = "tournament"
 
@@ -51,7 +51,7 @@ def watching(steer=True, record=None):
     planner, tournament = working_copy.factorization_plan, pivoting._tournament_pivoting
 
     def watched_planner(kind, A, out, overwrite, grid, *rest):
-        if isinstance(A.context, Rehearsal):
+        if isinstance(A.context, DryRun):
             return planner(kind, A, out, overwrite, grid, *rest)
         grid = grid or (grid_for(A.context.size) if steer else None)
         plan = planner(kind, A, out, overwrite, grid, *rest)
@@ -64,7 +64,7 @@ def watching(steer=True, record=None):
 
     async def watched_tournament(panel):
         pivots = await tournament(panel)
-        if pivots and not isinstance(panel.context, Rehearsal):
+        if pivots and not isinstance(panel.context, DryRun):
             record(TOURNAMENT)
         return pivots
 

@@ -59,7 +59,7 @@ def test_trace_of_product(kind, op, dtype):
 @pytest.mark.parametrize(("kind", "lower", "dtype"), with_dtypes(KINDS, [True, False]))
 @pytest.mark.parametrize("hermitian", [True, False])
 def test_mirror(monkeypatch, kind, lower, dtype, hermitian):
-    monkeypatch.setattr("commla.algorithms.slabs.SLAB_BYTES", 800)
+    monkeypatch.setattr("commla.algorithms.planning.SLAB_BYTES", 800)
     a = dense((23, 23), dtype)
     a += a.conj().T if hermitian else a.T
     A = spread(triangle(a, lower, np.nan), kind)
@@ -92,7 +92,7 @@ def test_reductions_of_nan_and_of_nothing():
 @pytest.mark.parametrize(("kind", "op", "dtype"), CASES)
 @pytest.mark.parametrize("slab", [100, 1 << 20])
 def test_broadcasting(monkeypatch, kind, op, dtype, slab):
-    monkeypatch.setattr("commla.algorithms.slabs.SLAB_BYTES", slab)
+    monkeypatch.setattr("commla.algorithms.planning.SLAB_BYTES", slab)
     a, A = viewed((9, 6), kind, op, dtype)
     column, row = a[:, :1].copy(), a[1].copy()
     assert_close(column * A / row, column * a / row)

@@ -167,11 +167,11 @@ def test_the_option_offloads_products_of_host_matrices(monkeypatch):
 
 
 def test_strips_of_a_large_matrix_cross_the_bus_in_order(monkeypatch):
-    from commla.backend.cuda import ferry
+    from commla.backend.cuda import staging
 
-    monkeypatch.setattr(ferry, "STRIP_BYTES", 1024)
-    monkeypatch.setattr(ferry, "THREAD_BYTES", 256)
-    small, a = ferry.Ferry(), dense((200, 9))
+    monkeypatch.setattr(staging, "STRIP_BYTES", 1024)
+    monkeypatch.setattr(staging, "THREAD_BYTES", 256)
+    small, a = staging.StagedCopy(), dense((200, 9))
     for view in a, a.T, np.asfortranarray(a)[3:, 1:], a[::-2]:
         result = np.ones_like(view)
         small.download(small.upload(view)[1:], result[1:], beta=3)
@@ -202,12 +202,12 @@ def test_ranks_that_disagree_about_the_device(fresh_comm):
 @pytest.mark.skipif(SIZE == 1, reason="one rank sends nothing")
 @commla.options(transport="auto")
 def test_ranks_on_one_gpu_with_a_plain_mpi_stage_their_messages(fresh_comm, monkeypatch):
-    monkeypatch.setattr("commla.comm.gpus.mpi_takes_device_memory", lambda: RANK > 0)
+    monkeypatch.setattr("commla.runtime.gpus.mpi_takes_device_memory", lambda: RANK > 0)
     monkeypatch.setattr(cuda_backend(), "bus_id", "shared")
     monkeypatch.setattr(cuda_backend(), "sharers", 1)
     a = dense((20, 20))
     A = spread(a, comm=fresh_comm)
-    assert A.shards.context.transport == "staged"
+    assert A.view.context.transport == "staged"
     for name, reason in ("mpi", "no CUDA support"), ("nccl", "share a GPU"):
         with pytest.raises(ValueError, match=reason), commla.options(transport=name):
             A @ A

@@ -145,17 +145,17 @@ def test_one_entry_anywhere_spoils_a_pattern(kind):
     }
     with commla.options(memory_limit="100kB"):  # which makes several slabs
         for name, m in patterns.items():
-            assert find_pattern(spread(m, kind).shards) == name
-            assert find_pattern(spread(m.conj().T, kind).H.shards) == name
+            assert find_pattern(spread(m, kind).view) == name
+            assert find_pattern(spread(m.conj().T, kind).H.view) == name
             for i, j in (1, 0), (89, 88), (70, 3):
                 spoilt = m.copy()
                 spoilt[(j, i) if name == "lower triangular" else (i, j)] += 1e-14
-                assert find_pattern(spread(spoilt, kind).shards) == "general"
+                assert find_pattern(spread(spoilt, kind).view) == "general"
 
 
 @pytest.mark.skipif(SIZE == 1, reason="one rank sends nothing")
 def test_detection_reads_only_a_corner_of_a_general_matrix():
     A = spread(dense((200, 200)), "unit")
     with commla.traffic() as sent:
-        assert find_pattern(A.shards) == "general"
+        assert find_pattern(A.view) == "general"
     assert 0 < WORLD.allreduce(sent.bytes) <= 8 * 8 * 8

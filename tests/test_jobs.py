@@ -11,7 +11,7 @@ import pytest
 from mpi4py import MPI
 
 import commla
-from commla.comm.mpi import launcher
+from commla.runtime import launcher
 
 from .launch import ROOT, mpiexec, run
 

@@ -164,7 +164,7 @@ def test_matmul_refuses():
 def test_a_matrix_times_its_own_transpose_takes_about_half_the_flops(dtype, op, monkeypatch):
     a = dense((1030, 500), dtype)
     A, flops = spread(a), []
-    backend = type(A.shards.backend)
+    backend = type(A.view.backend)
     gemm = backend.gemm
 
     def counted(self, a, b, *rest):

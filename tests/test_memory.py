@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import commla
-from commla.comm import node
+from commla.runtime import node
 
 from .support import (
     OPS,

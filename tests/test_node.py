@@ -4,8 +4,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from commla.comm import node
-from commla.comm.mpi import launcher
+from commla.runtime import launcher, node
 
 SRUN = {"SLURM_STEP_TASKS_PER_NODE": "16(x2),4,8(x3)"}
 VERSION_1 = {"cpu/job/cpu.cfs_period_us": "50000\n", "cpu/job/cpu.cfs_quota_us": "400000\n"}

@@ -7,18 +7,18 @@ import pytest
 
 import commla
 from commla.backend import HOST
-from commla.comm.schedule import Move, Schedule
-from commla.comm.shards import Shards
 from commla.layout.axis import Axis
 from commla.layout.constructors import default_layout
 from commla.layout.topology import uniform
-from commla.plan import relabel
-from commla.plan.factor import Factorization
-from commla.plan.factor_search import plan_factorization
-from commla.plan.machine import Machine, NoRoomError
-from commla.plan.matmul import Product
-from commla.plan.matmul_search import plan_matmul
-from commla.plan.routes import Router
+from commla.transfer.routes import Router
+from commla.transfer.schedule import Move, Schedule
+from commla.transfer.view import MatrixView
+from commla.tuning import relabel
+from commla.tuning.factor import Factorization
+from commla.tuning.factor_search import plan_factorization
+from commla.tuning.machine import Machine, NoRoomError
+from commla.tuning.matmul import Product
+from commla.tuning.matmul_search import plan_matmul
 
 DOUBLE = np.dtype(np.float64)
 
@@ -83,9 +83,9 @@ def test_messages_from_a_cell_above_two_to_the_31_entries_stay_small_and_cover_i
     shape = 50_000, 50_000
     source = commla.block_cyclic(shape, 64, (1, 1))
     target = commla.block_cyclic(shape, 64, (1, 1), ranks=[[1]])
-    held = Shards(None, HOST, source, DOUBLE, {(0, 0): np.broadcast_to(0.0, shape)})
+    held = MatrixView(None, HOST, source, DOUBLE, {(0, 0): np.broadcast_to(0.0, shape)})
     schedule = Schedule(Router(uniform(2, 1)), 0, 64 << 20)
-    schedule.add(Move(held, Shards(None, HOST, target, DOUBLE, {})))
+    schedule.add(Move(held, MatrixView(None, HOST, target, DOUBLE, {})))
     sizes = [message.nbytes for message in schedule.outgoing()]
     assert max(sizes) <= 64 << 20
     assert sum(sizes) == 8 * 50_000**2

@@ -164,8 +164,8 @@ def test_a_sample_of_the_transfers_gives_nearly_the_same_bytes(monkeypatch):
         return plan.exact, [plan.total_bytes, *plan.tier_bytes.values()]
 
     is_exact, expected = bytes_by_tier()
-    monkeypatch.setattr("commla.plan.tally.EXACT_RANKS", 0)
-    monkeypatch.setattr("commla.plan.tally.SAMPLE_RANKS", 2048)
+    monkeypatch.setattr("commla.tuning.tally.EXACT_RANKS", 0)
+    monkeypatch.setattr("commla.tuning.tally.SAMPLE_RANKS", 2048)
     assert is_exact
     assert bytes_by_tier() == (False, pytest.approx(expected, rel=0.05))
     assert expected[0] > expected[1] > expected[2] > 0

@@ -75,8 +75,8 @@ def test_qr_at_any_condition(values, block):
 
 @pytest.mark.parametrize("lapack", [pytest.param(True, marks=pytest.mark.host), False])
 def test_qr_with_many_leaves_on_a_rank(monkeypatch, lapack, dtype):
-    monkeypatch.setattr("commla.plan.qr.LEAF_BYTES", 1)
-    monkeypatch.setattr("commla.plan.qr.LEAF_ASPECT", 4)
+    monkeypatch.setattr("commla.tuning.qr.LEAF_BYTES", 1)
+    monkeypatch.setattr("commla.tuning.qr.LEAF_ASPECT", 4)
     monkeypatch.setattr(householder, "has_lapack", lambda _: lapack)
     a = dense((701, 5), dtype)
     assert_qr_of(a, commla.qr(spread(a, "rows", "F"), overwrite_a=True, mode="economic"))
@@ -187,8 +187,8 @@ def lanczos_steps(monkeypatch):
 def method(request, monkeypatch, lanczos_steps):
     """Leaves a small matrix to the planner, or makes the full SVD look too costly."""
     if request.param == "Lanczos":
-        monkeypatch.setattr("commla.plan.svds.STEP_FLOPS", 0)
-        monkeypatch.setattr("commla.plan.svds.SVD_FLOPS", 1e4)
+        monkeypatch.setattr("commla.tuning.svds.STEP_FLOPS", 0)
+        monkeypatch.setattr("commla.tuning.svds.SVD_FLOPS", 1e4)
     yield
     assert bool(lanczos_steps) == (request.param == "Lanczos")
 

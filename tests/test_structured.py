@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import commla
-from commla.algorithms.symmetric import gram
+from commla.algorithms.syrk import gram
 from commla.linalg.structured import (
     matmul_symmetric,
     matmul_triangular,
@@ -64,7 +64,7 @@ def test_rank_k_and_2k_updates(kind, lower, dtype, n, k, conjugate):
 def test_gram(kind, conjugate, dtype, shape):
     a = dense(shape, dtype)
     with commla.options(memory_limit=2 * TIGHT):
-        product = commla.DistMatrix(gram(spread(a, kind).H.shards, conjugate=conjugate)).gather()
+        product = commla.DistMatrix(gram(spread(a, kind).H.view, conjugate=conjugate)).gather()
     assert_close(product, a.conj().T @ adjoint(a.conj().T, conjugate))
     assert_equal(product, adjoint(product, conjugate))
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import commla
-from commla.comm import arena
-from commla.comm.context import Context
+from commla.runtime import arena
+from commla.runtime.context import Context
 
 from .support import RANK, SIZE, WORLD, assert_close, assert_solves, dense
 

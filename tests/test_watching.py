@@ -31,7 +31,7 @@ def test_picture():
 @pytest.mark.ranks(1, 2)
 @pytest.mark.parametrize("progress", [True, False])
 def test_only_rank_zero_shows_a_bar_and_only_for_the_outer_loop(monkeypatch, capsys, progress):
-    monkeypatch.setattr("commla.comm.progress.DELAY_SECONDS", 0)
+    monkeypatch.setattr("commla.runtime.progress.DELAY_SECONDS", 0)
     A = spread(definite(20))
     with commla.options(progress=progress, block_size=8):
         commla.qr(A)
@@ -42,7 +42,7 @@ def test_only_rank_zero_shows_a_bar_and_only_for_the_outer_loop(monkeypatch, cap
 
 
 def test_the_bar_appears_only_on_a_terminal(monkeypatch):
-    script = "import commla; commla.comm.progress.DELAY_SECONDS = 0; commla.qr(commla.eye(40))"
+    script = "import commla; commla.runtime.progress.DELAY_SECONDS = 0; commla.qr(commla.eye(40))"
     command = [sys.executable, "-c", script]
     monkeypatch.setenv("COMMLA_BLOCK_SIZE", "8")
     screen, terminal = pty.openpty()
@@ -64,7 +64,7 @@ def test_a_bad_progress_option():
 @pytest.mark.ranks(1, 2)
 def test_a_profile_books_every_tick_once(monkeypatch):
     clock = itertools.count()
-    monkeypatch.setattr("commla.comm.profile.perf_counter", lambda: next(clock))
+    monkeypatch.setattr("commla.runtime.profile.perf_counter", lambda: next(clock))
     a = definite(40)
     A = spread(a)
     with commla.profile() as profile:

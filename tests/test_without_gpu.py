@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import commla
-from commla.comm.cuda_support import verdict
+from commla.runtime.gpus import verdict
 
 from .support import raises_everywhere
 from .test_jobs import python

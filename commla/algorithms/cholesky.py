@@ -2,24 +2,23 @@
 
 import numpy as np
 
-from commla.algorithms.lower_blocks import lower_moves
-from commla.algorithms.lower_update import LowerUpdate
-from commla.algorithms.update import perform
+from commla.algorithms.trapezoid import lower_moves
+from commla.algorithms.update import LowerUpdate, perform
 from commla.algorithms.working_copy import prepare
-from commla.comm.profile import phase
-from commla.comm.progress import tracked
-from commla.comm.shards import Shards
-from commla.comm.tasks import finish, overlap
-from commla.comm.transfer import Move, fetch, pipeline, transfer
 from commla.layout.grid import GridShape
 from commla.layout.layout import whole
-from commla.plan.factor import FactorPlan
+from commla.runtime.profile import phase
+from commla.runtime.progress import tracked
+from commla.runtime.tasks import finish, look_ahead
+from commla.transfer.moves import Move, fetch, pipeline, transfer
+from commla.transfer.view import MatrixView
+from commla.tuning.factor import FactorPlan
 
 
 @phase("cholesky")
 def cholesky(
-    A: Shards, out: Shards | None, overwrite: bool, grid: GridShape | None
-) -> tuple[Shards, int]:
+    A: MatrixView, out: MatrixView | None, overwrite: bool, grid: GridShape | None
+) -> tuple[MatrixView, int]:
     """A = L L^H from A's lower triangle. Returns L, in a lower triangle, and LAPACK's `info`."""
     plan, work, factor = prepare("cholesky", A, out, overwrite, grid)
     with pipeline(A.context):
@@ -27,23 +26,23 @@ def cholesky(
             finish(transfer(*lower_moves(A, work, plan.width)))
         failures = _factor(work, factor, plan)
     n = A.shape[0]
-    first = A.context.combine(np.array([min(failures, default=n + 1)]), "min")
+    first = A.context.allreduce(np.array([min(failures, default=n + 1)]), "min")
     return factor, int(first[0]) % (n + 1)
 
 
-def _factor(A: Shards, factor: Shards, plan: FactorPlan) -> list[int]:
+def _factor(A: MatrixView, factor: MatrixView, plan: FactorPlan) -> list[int]:
     """Returns the leading minors that this rank found not to be positive definite."""
     infos = []  # read at the end, so that no step waits for a GPU
     in_place = factor is A and plan.solves_in_place
     batches = plan.panels(plan.batch)
     trailing = LowerUpdate(A, plan.stair)
 
-    async def factor_panel(k: slice, L: Shards) -> None:
+    async def factor_panel(k: slice, L: MatrixView) -> None:
         """Also copies L21 into L, at the ranks that update with it."""
         step, width, below = k.start // plan.width, k.stop - k.start, slice(k.stop, None)
         A11, A21 = A[k, k], A[below, k]
-        solvers = plan.column_solvers(A21.layout, step)
-        L11, L21 = await fetch((A11, whole(A11.shape, (plan.leader(step),))), (A21, solvers))
+        solvers = plan.column_owners(A21.layout, step)
+        L11, L21 = await fetch((A11, whole(A11.shape, (plan.root(step),))), (A21, solvers))
         # A11 = L11 L11^H
         if L11.cells:
             infos.append((k.start, A.backend.cholesky(L11.local)))
@@ -58,13 +57,13 @@ def _factor(A: Shards, factor: Shards, plan: FactorPlan) -> list[int]:
         if not in_place:
             await transfer(Move(L, factor[below, k]), background=True)
 
-    async def adjoint(L: Shards, columns: slice) -> Shards:
+    async def adjoint(L: MatrixView, columns: slice) -> MatrixView:
         """L^H, at the ranks that update these columns with it."""
         LH = L.new(plan.right(A.layout[:, columns].cols, L.shape[1]))
         await transfer(Move(L.H, LH), background=True)
         return LH
 
-    async def factor_batch(K: slice) -> tuple[Shards, Shards]:
+    async def factor_batch(K: slice) -> tuple[MatrixView, MatrixView]:
         """L21 and L21^H of the panels that update the trailing matrix together."""
         # BLAS packs its operands fastest when k is the direction of memory in both.
         L = A.new(plan.left(A.layout[K.start + plan.width :, K]), row_major=True)
@@ -84,5 +83,5 @@ def _factor(A: Shards, factor: Shards, plan: FactorPlan) -> list[int]:
         width = K.stop - K.start
         perform(trailing.add(L, LH[:, :width], K.start, -1))
         rest = trailing.add(L[width:], LH[:, width:], K.stop, -1)
-        L, LH = overlap(factor_batch(K), rest, A.backend)
+        L, LH = look_ahead(factor_batch(K), rest, A.backend)
     return [start + int(info) for start, info in infos if info]

@@ -15,23 +15,23 @@ from commla.algorithms.gather import dealt
 from commla.algorithms.inverse import sweep_plan
 from commla.algorithms.lu import lu
 from commla.algorithms.matmul import matmul
-from commla.algorithms.permute import permute_rows
+from commla.algorithms.solve import permute_rows
 from commla.backend.swaps import order_after
-from commla.comm.profile import phase
-from commla.comm.shards import Shards
 from commla.layout.axis import Indices
 from commla.layout.grid import GridShape
+from commla.runtime.profile import phase
+from commla.transfer.view import MatrixView
 
 
 @phase("column order")
-def column_order(AT: Shards, grid: GridShape | None) -> Indices:
+def column_order(AT: MatrixView, grid: GridShape | None) -> Indices:
     """For the square matrix A, from its transpose or its adjoint, which is overwritten."""
     _mix_columns(AT)
     _, swaps, _ = lu(AT, AT, True, grid)
     return order_after(swaps, len(swaps))
 
 
-def _mix_columns(A: Shards) -> None:
+def _mix_columns(A: MatrixView) -> None:
     """A = A Ω, in O(n² log n): shuffle the columns, rotate them in groups, and repeat."""
     n, rng, columns = A.shape[1], np.random.default_rng(0), A.T
     width, nbytes = sweep_plan(A)

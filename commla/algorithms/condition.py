@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from commla.algorithms.factored import Factored
 from commla.algorithms.gather import dealt, gather
+from commla.algorithms.solve import Factored
 
 MAX_ITERATIONS = 4
 SAFE_MARGIN = 1e4  # by which an estimate must fall short of 1 / eps to need no refining

@@ -5,23 +5,23 @@ from typing import Any
 
 import numpy as np
 
-from commla.algorithms.slabs import slab_bytes, slabs
+from commla.algorithms.planning import slab_bytes, slabs
 from commla.backend import HOST
-from commla.comm.shards import Shards
-from commla.comm.tasks import finish
-from commla.comm.transfer import fetch
 from commla.layout.axis import Axis
 from commla.layout.layout import Layout, Owners
+from commla.runtime.tasks import finish
+from commla.transfer.moves import fetch
+from commla.transfer.view import MatrixView
 
 
-def apply(function: Callable[..., Any], operands: Sequence[Any], out: Shards) -> None:
+def apply(function: Callable[..., Any], operands: Sequence[Any], out: MatrixView) -> None:
     """`function(*operands, out=out)`, for scalars and for matrices that broadcast to out."""
     if function is np.negative and getattr(operands[0], "dtype", out.dtype).kind == "f":
         # Before NumPy 2.6 it misreads an array of some strides, if out has a stride too.
         function, operands = np.multiply, [operands[0], -1]
     if out.backend is not HOST and not out.row_major:  # CuPy walks an array by rows
-        operands, out = [x.T if isinstance(x, Shards) else x for x in operands], out.T
-    matrices = [x for x in operands if isinstance(x, Shards)]
+        operands, out = [x.T if isinstance(x, MatrixView) else x for x in operands], out.T
+    matrices = [x for x in operands if isinstance(x, MatrixView)]
     in_place = all(M.layout == out.layout and not M.conj for M in matrices if M.shape == out.shape)
     # An operand may be fetched and then conjugated, and be twice as wide as out.
     nbytes = slab_bytes(out, copies=4 * len(operands))
@@ -30,7 +30,7 @@ def apply(function: Callable[..., Any], operands: Sequence[Any], out: Shards) ->
     for slab in [np.s_[:, :]] if in_place else slabs(out, nbytes):
         target = out[slab]
         fetched = iter(finish(fetch(*(_beside(M, out, slab) for M in matrices))))
-        local = [next(fetched) if isinstance(x, Shards) else x for x in operands]
+        local = [next(fetched) if isinstance(x, MatrixView) else x for x in operands]
         for cell, array in target.cells.items():
             with np.errstate(all="ignore"):  # a warning that is an error would stop one rank alone
                 function(*(_values(x, cell) for x in local), out=array)
@@ -39,7 +39,7 @@ def apply(function: Callable[..., Any], operands: Sequence[Any], out: Shards) ->
         del fetched, local
 
 
-def _beside(M: Shards, out: Shards, slab: tuple[slice, slice]) -> tuple[Shards, Layout]:
+def _beside(M: MatrixView, out: MatrixView, slab: tuple[slice, slice]) -> tuple[MatrixView, Layout]:
     """An operand's part in a slab of out, and the layout that puts it beside out's cells.
 
     A single row or column is copied along the grid, and never stretched.
@@ -58,7 +58,7 @@ def _beside(M: Shards, out: Shards, slab: tuple[slice, slice]) -> tuple[Shards, 
 
 
 def _values(operand: Any, cell: tuple[int, int]) -> Any:
-    if not isinstance(operand, Shards):
+    if not isinstance(operand, MatrixView):
         return operand
     rows, cols = operand.layout.grid
     array = operand.cells[cell[0] % rows, cell[1] % cols]

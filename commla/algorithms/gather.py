@@ -7,16 +7,15 @@ from numpy.typing import NDArray
 
 from commla.algorithms.planning import allocating
 from commla.backend import HOST, Backend
-from commla.comm.context import Context
-from commla.comm.gpus import moved
-from commla.comm.shards import Shards, allocate
-from commla.comm.tasks import finish
-from commla.comm.transfer import Move, transfer
 from commla.layout.constructors import default_layout
 from commla.layout.layout import whole
+from commla.runtime.context import Context
+from commla.runtime.tasks import finish
+from commla.transfer.moves import Move, transfer
+from commla.transfer.view import MatrixView, allocate, moved
 
 
-def gather(A: Shards, root: int | None = None) -> NDArray[Any] | None:
+def gather(A: MatrixView, root: int | None = None) -> NDArray[Any] | None:
     """The whole matrix on `root`, or on every rank."""
     layout = whole(A.shape, range(A.context.size) if root is None else (root,))
     with allocating(A.context, layout):
@@ -26,7 +25,7 @@ def gather(A: Shards, root: int | None = None) -> NDArray[Any] | None:
     return copy.local if copy.cells else None
 
 
-def dealt(array: NDArray[Any], context: Context, backend: Backend) -> Shards:
+def dealt(array: NDArray[Any], context: Context, backend: Backend) -> MatrixView:
     """Local. A host array that every rank holds, in the default layout."""
     layout = default_layout((array.shape[0], array.shape[1]), context.size)
     M = allocate(context, backend, layout, array.dtype)
@@ -37,9 +36,9 @@ def dealt(array: NDArray[Any], context: Context, backend: Backend) -> Shards:
 
 
 def scatter(
-    array: NDArray[Any] | None, dtype: np.dtype[Any], root: int, row_major: bool, out: Shards
+    array: NDArray[Any] | None, dtype: np.dtype[Any], root: int, row_major: bool, out: MatrixView
 ) -> None:
     """Fill a host matrix from the root's array, whose dtype and order all ranks know."""
     cells = {(0, 0): array} if out.context.rank == root else {}
-    source = Shards(out.context, HOST, whole(out.shape, (root,)), dtype, cells, row_major)
+    source = MatrixView(out.context, HOST, whole(out.shape, (root,)), dtype, cells, row_major)
     finish(transfer(Move(source, out)))

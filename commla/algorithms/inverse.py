@@ -11,10 +11,10 @@ from functools import partial
 import numpy as np
 
 from commla.algorithms.matmul import matmul
-from commla.algorithms.permute import permute_rows
 from commla.algorithms.planning import allocating, plan_within_limit
 from commla.algorithms.reductions import diagonal
-from commla.algorithms.symmetric import rank_k_update
+from commla.algorithms.solve import permute_rows
+from commla.algorithms.syrk import rank_k_update
 from commla.algorithms.trapezoid import (
     copy_lower,
     diagonal_block_size,
@@ -23,17 +23,17 @@ from commla.algorithms.trapezoid import (
     halves,
     zero_above,
 )
-from commla.algorithms.triangular import Triangle, solve_triangular
-from commla.algorithms.triangular_product import multiply_triangular
-from commla.comm import settings
-from commla.comm.profile import phase
-from commla.comm.progress import tracked
-from commla.comm.shards import Shards
+from commla.algorithms.trmm import multiply_triangular
+from commla.algorithms.trsm import Triangle, solve_triangular
 from commla.layout.axis import Indices
-from commla.plan.inverse import plan_sweep
+from commla.runtime.options import current_options
+from commla.runtime.profile import phase
+from commla.runtime.progress import tracked
+from commla.transfer.view import MatrixView
+from commla.tuning.inverse import plan_sweep
 
 
-def first_zero_pivot(T: Shards) -> int:
+def first_zero_pivot(T: MatrixView) -> int:
     """LAPACK's `info`: the first zero on the diagonal, counted from one, or else zero."""
     zeros = np.flatnonzero(diagonal(T) == 0)
     return int(zeros[0]) + 1 if zeros.size else 0
@@ -56,14 +56,14 @@ def invert_triangle(triangle: Triangle) -> None:
 
 
 @phase("inverse")
-def invert_from_cholesky(L: Shards) -> None:
+def invert_from_cholesky(L: MatrixView) -> None:
     """L = (L L^H)^-1 = L^-H L^-1, in the lower triangle alone."""
     invert_triangle(Triangle(L, lower=True))
     _adjoint_times_lower(L, diagonal_block_size(L))
 
 
 @phase("inverse")
-def invert_from_lu(LU: Shards, order: Indices) -> None:
+def invert_from_lu(LU: MatrixView, order: Indices) -> None:
     """LU = A^-1 = X P, for A[order] = L U.
 
     X solves X L = U^-1, as in LAPACK. The product U^-1 L^-1 would leave a larger X A - I.
@@ -80,7 +80,7 @@ def invert_from_lu(LU: Shards, order: Indices) -> None:
     permute_rows(columns, order.argsort(), columns)
 
 
-def _block_row_of_inverse(triangle: Triangle, k: slice) -> Shards:
+def _block_row_of_inverse(triangle: Triangle, k: slice) -> MatrixView:
     """X1 = T11^-1 [B10, I], and then [B20, B21] -= T21 X1; B has replaced T's earlier columns."""
     T, lower, unit = triangle
     known, rest = np.s_[: k.stop, k.stop :] if lower else np.s_[k.start :, : k.start]
@@ -94,7 +94,7 @@ def _block_row_of_inverse(triangle: Triangle, k: slice) -> Shards:
     return X1
 
 
-def _adjoint_times_lower(L: Shards, block: int) -> None:
+def _adjoint_times_lower(L: MatrixView, block: int) -> None:
     """L = L^H L, in the lower triangle alone."""
     n = L.shape[0]
     if n <= block:
@@ -111,14 +111,14 @@ def _adjoint_times_lower(L: Shards, block: int) -> None:
     _adjoint_times_lower(L22, block)
 
 
-def sweep_plan(A: Shards) -> tuple[int, int]:
+def sweep_plan(A: MatrixView) -> tuple[int, int]:
     """The width and the bytes of the panels. Raises MemoryError if an inverse would not fit."""
-    planner = partial(plan_sweep, A.layout, A.dtype, settings.current().block_size)
+    planner = partial(plan_sweep, A.layout, A.dtype, current_options().block_size)
     return plan_within_limit(A.context, planner)
 
 
 @contextmanager
-def _panels(A: Shards, forward: bool) -> Iterator[Iterable[slice]]:
+def _panels(A: MatrixView, forward: bool) -> Iterator[Iterable[slice]]:
     """The steps, in a block that reserves the workspace of their panels."""
     n, context = A.shape[0], A.context
     width, nbytes = sweep_plan(A)

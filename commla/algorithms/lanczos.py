@@ -14,11 +14,11 @@ from commla.algorithms.gather import gather
 from commla.algorithms.matmul import matmul
 from commla.algorithms.planning import allocating
 from commla.algorithms.qr import qr
-from commla.comm.agreement import Agreement
-from commla.comm.shards import Shards
-from commla.comm.tasks import finish
-from commla.comm.transfer import Move, transfer
-from commla.plan.qr import by_rows
+from commla.runtime.agreement import Agreement
+from commla.runtime.tasks import finish
+from commla.transfer.moves import Move, transfer
+from commla.transfer.view import MatrixView
+from commla.tuning.qr import by_rows
 
 MAX_OVERLAP = 0.5  # with the basis, that one more projection removes to rounding
 
@@ -35,7 +35,7 @@ class Ritz(NamedTuple):
 class Lanczos:
     """The bases have room for `capacity` vectors, and V for a block more. A is not wide."""
 
-    def __init__(self, A: Shards, start: Shards, capacity: int) -> None:
+    def __init__(self, A: MatrixView, start: MatrixView, capacity: int) -> None:
         (m, n), self.block = A.shape, start.shape[1]
         self.A, self.size, self.capacity = A, 0, capacity
         self.U, self.V = _by_rows(A, (m, capacity)), _by_rows(A, (n, capacity + self.block))
@@ -77,10 +77,10 @@ class Lanczos:
         self.B[...], self.size = 0, keep
         self.B[:keep, :keep] = np.diag(ritz.s[:keep])
 
-    def right_vectors(self, ritz: Ritz, count: int) -> Shards:
+    def right_vectors(self, ritz: Ritz, count: int) -> MatrixView:
         return _combined(self.V, ritz.right[:, :count])
 
-    def _orthonormalize(self, basis: Shards, start: int) -> NDArray[Any]:
+    def _orthonormalize(self, basis: MatrixView, start: int) -> NDArray[Any]:
         """Make the block at `start` continue the basis. Returns its coefficients in that basis."""
         end = start + self.block
         old, new = basis[:, :start], basis[:, start:end]
@@ -97,7 +97,7 @@ class Lanczos:
             again = np.asarray(gather(whole[start:, start:]))
         return np.vstack([C + overlap @ R, again @ R])
 
-    def _replace_by_q(self, block: Shards) -> NDArray[Any]:
+    def _replace_by_q(self, block: MatrixView) -> NDArray[Any]:
         """Returns R."""
         Q, R = qr(block, self.block, overwrite=True)
         assert Q is not None
@@ -106,23 +106,23 @@ class Lanczos:
         return np.asarray(gather(R), self.B.dtype)
 
 
-def _by_rows(like: Shards, shape: tuple[int, int]) -> Shards:
+def _by_rows(like: MatrixView, shape: tuple[int, int]) -> MatrixView:
     layout = by_rows(shape, like.context.size)
     with allocating(like.context, layout):
         return like.new(layout)
 
 
-def _project_out(basis: Shards, block: Shards) -> NDArray[Any]:
+def _project_out(basis: MatrixView, block: MatrixView) -> NDArray[Any]:
     """block -= basis C. Returns C = basis^H block."""
     backend = basis.backend
     mine = backend.allocate((basis.shape[1], block.shape[1]), block.dtype)
     backend.gemm(basis.local.T, block.local, mine, 1, 0, conj_a=True)
-    C = basis.context.combine(np.ascontiguousarray(backend.to_host(mine)), "sum")
+    C = basis.context.allreduce(np.ascontiguousarray(backend.to_host(mine)), "sum")
     backend.gemm(basis.local, backend.from_host(C), block.local, -1, 1)
     return C
 
 
-def _combined(basis: Shards, weights: NDArray[Any]) -> Shards:
+def _combined(basis: MatrixView, weights: NDArray[Any]) -> MatrixView:
     """The basis's first columns, times `weights`."""
     backend, result = basis.backend, _by_rows(basis, (basis.shape[0], weights.shape[1]))
     mine = backend.from_host(np.asfortranarray(weights, basis.dtype))

@@ -3,30 +3,30 @@
 from collections.abc import Callable
 
 from commla.algorithms import pivoting
-from commla.algorithms.lower_blocks import lower_moves
 from commla.algorithms.row_mask import RowMask
+from commla.algorithms.trapezoid import lower_moves
 from commla.algorithms.update import Work, perform, product_pieces
 from commla.algorithms.working_copy import prepare
-from commla.comm.profile import phase
-from commla.comm.progress import tracked
-from commla.comm.shards import Shards
-from commla.comm.tasks import Task, finish, overlap
-from commla.comm.transfer import Move, fetch, pipeline, transfer
 from commla.layout.axis import Indices
 from commla.layout.grid import GridShape
-from commla.plan.factor import FactorPlan
+from commla.runtime.profile import phase
+from commla.runtime.progress import tracked
+from commla.runtime.tasks import Task, finish, look_ahead
+from commla.transfer.moves import Move, fetch, pipeline, transfer
+from commla.transfer.view import MatrixView
+from commla.tuning.factor import FactorPlan
 
-PanelFactorizer = Callable[[Shards], Task[pivoting.Pivots]]
+PanelFactorizer = Callable[[MatrixView], Task[pivoting.Pivots]]
 
 
 @phase("lu")
 def lu(
-    A: Shards,
-    out: Shards | None,
+    A: MatrixView,
+    out: MatrixView | None,
     overwrite: bool,
     grid: GridShape | None,
     factor_panel: PanelFactorizer = pivoting.factor_panel,
-) -> tuple[Shards, Indices, int]:
+) -> tuple[MatrixView, Indices, int]:
     """P A = L U. Returns L and U in one matrix, and LAPACK's zero-based swaps and `info`."""
     plan, work, factors = prepare("lu", A, out, overwrite, grid)
     if work is not A:
@@ -50,9 +50,9 @@ def lu(
 
 
 def _factor(
-    A: Shards,
-    factors: Shards,
-    upper: Shards | None,
+    A: MatrixView,
+    factors: MatrixView,
+    upper: MatrixView | None,
     mask: RowMask,
     plan: FactorPlan,
     factor_panel: PanelFactorizer,
@@ -61,10 +61,10 @@ def _factor(
     backend = A.backend
     infos = []
 
-    async def factor_column(step: int, width: int) -> Shards:
+    async def factor_column(step: int, width: int) -> MatrixView:
         """L's block column, pivots first, at the ranks that update with it."""
         column = A[:, :width]
-        (panel,) = await fetch((column, plan.column_solvers(column.layout, step)))
+        (panel,) = await fetch((column, plan.column_owners(column.layout, step)))
         pivots = await factor_panel(panel)
         infos.append(pivots.info and step * plan.width + pivots.info)
         rows = mask.retire(pivots.rows)
@@ -78,10 +78,10 @@ def _factor(
             mask.swap(panel)
         return L.with_rows(rows)
 
-    async def solve_row(step: int, L11: Shards, A12: Shards) -> Shards:
+    async def solve_row(step: int, L11: MatrixView, A12: MatrixView) -> MatrixView:
         """U12 = L11^-1 A12, at the ranks that update with it."""
         width = L11.shape[0]
-        solvers = plan.row_solvers(A12.layout, step)
+        solvers = plan.row_owners(A12.layout, step)
         T, U12 = await fetch((L11, solvers.diagonal_block(width)), (A12, solvers))
         if T.cells:
             backend.solve_triangular(T.local, U12.local, lower=True, unit=True)
@@ -93,7 +93,7 @@ def _factor(
             await transfer(Move(U, factors[:width]))
         return U
 
-    def update(C: Shards, L: Shards, U: Shards) -> Work:
+    def update(C: MatrixView, L: MatrixView, U: MatrixView) -> Work:
         """C -= L U"""
         if C.cells:
             yield from product_pieces(backend, L.local, U.local, C.local)
@@ -113,5 +113,5 @@ def _factor(
             ahead = widths[step + 1]
             perform(update(A[:, :ahead], L, U[:, :ahead]))
             rest = update(A[:, ahead:], L, U[:, ahead:])
-            L = overlap(factor_column(step + 1, ahead), rest, backend)
+            L = look_ahead(factor_column(step + 1, ahead), rest, backend)
     return next(filter(None, infos), 0)

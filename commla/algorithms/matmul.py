@@ -8,35 +8,37 @@ import numpy as np
 
 from commla.algorithms.planning import allocating, plan_within_limit
 from commla.algorithms.update import Work, is_offloaded, perform, product_pieces
-from commla.comm.profile import phase
-from commla.comm.progress import tracked
-from commla.comm.shards import Shards
-from commla.comm.tasks import finish, overlap
-from commla.comm.transfer import Move, fetch, pipeline, transfer
 from commla.layout.constructors import default_layout
 from commla.layout.grid import GridShape
-from commla.plan.matmul import MatmulPlan, Product, Round, node_sums
-from commla.plan.matmul_search import plan_matmul
+from commla.runtime.profile import phase
+from commla.runtime.progress import tracked
+from commla.runtime.tasks import finish, look_ahead
+from commla.transfer.moves import Move, fetch, pipeline, transfer
+from commla.transfer.view import MatrixView
+from commla.tuning.matmul import MatmulPlan, Product, Round, node_sums
+from commla.tuning.matmul_search import plan_matmul
 
-Operands = dict[str, Shards]  # a round's tiles of "a" and "b"
-LocalProduct = Callable[[Shards, Shards, Shards, complex, complex], Work]
+Operands = dict[str, MatrixView]  # a round's tiles of "a" and "b"
+LocalProduct = Callable[[MatrixView, MatrixView, MatrixView, complex, complex], Work]
 """c = alpha a b + beta c, for a rank's tiles."""
 
 
-def full_product(a: Shards, b: Shards, c: Shards, alpha: complex, beta: complex) -> Work:
+def full_product(
+    a: MatrixView, b: MatrixView, c: MatrixView, alpha: complex, beta: complex
+) -> Work:
     return product_pieces(c.backend, a.local, b.local, c.local, alpha, beta, a.conj, b.conj)
 
 
 def matmul(
-    A: Shards,
-    B: Shards,
-    C: Shards | None = None,
+    A: MatrixView,
+    B: MatrixView,
+    C: MatrixView | None = None,
     alpha: complex = 1,
     beta: complex = 0,
     *,
     grid: GridShape | None = None,
     local: LocalProduct = full_product,
-) -> Shards:
+) -> MatrixView:
     """C = alpha A B + beta C. Without C, the result takes the layout that is cheapest."""
     if C is not None and C.conj:
         A, B, alpha, beta = A.conjugate(), B.conjugate(), alpha.conjugate(), beta.conjugate()
@@ -72,9 +74,9 @@ def matmul(
 
 @phase("matmul")
 def _run_rounds(
-    A: Shards,
-    B: Shards,
-    C: Shards,
+    A: MatrixView,
+    B: MatrixView,
+    C: MatrixView,
     alpha: complex,
     beta: complex,
     plan: MatmulPlan,
@@ -102,7 +104,7 @@ def _run_rounds(
         keep = (beta if plan.direct else 0) if now.first else 1
         work = local(held["a"], held["b"], tile, alpha, keep) if tile.cells else iter(())
         if following := left and next(later):
-            held = overlap(operands(following, held), work, C.backend)
+            held = look_ahead(operands(following, held), work, C.backend)
         else:
             perform(work)
         if now.last and plan.sums_in_nodes:
@@ -113,7 +115,7 @@ def _run_rounds(
         now = following or now
 
 
-def _summed_in_nodes(terms: Shards) -> Shards:
+def _summed_in_nodes(terms: MatrixView) -> MatrixView:
     fewer = node_sums(terms.layout, terms.context.topology)
     sums = terms.new(fewer, row_major=terms.row_major, zeroed=True)
     finish(transfer(Move(terms, sums, beta=1)))

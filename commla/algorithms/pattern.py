@@ -6,26 +6,26 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from commla.algorithms.slabs import slab_bytes, slabs
-from commla.comm.shards import Shards
-from commla.comm.tasks import finish
-from commla.comm.transfer import fetch
+from commla.algorithms.planning import slab_bytes, slabs
+from commla.runtime.tasks import finish
+from commla.transfer.moves import fetch
+from commla.transfer.view import MatrixView
 
 PATTERNS = ("upper triangular", "lower triangular", "hermitian", "symmetric")
 CORNER = np.s_[0:8, 0:8]  # which is all that is read of most general matrices
 
 
-def find_pattern(A: Shards) -> str:
+def find_pattern(A: MatrixView) -> str:
     """The first of PATTERNS that holds, or "general"."""
     holds = np.ones(len(PATTERNS), np.int64)
     for window in chain([CORNER], slabs(A, slab_bytes(A, copies=4))):
-        holds &= A.context.combine(_holds_in(A, window), "min")
+        holds &= A.context.allreduce(_holds_in(A, window), "min")
         if not holds.any():
             return "general"
     return PATTERNS[holds.argmax()]
 
 
-def _holds_in(A: Shards, window: tuple[slice, slice]) -> NDArray[Any]:
+def _holds_in(A: MatrixView, window: tuple[slice, slice]) -> NDArray[Any]:
     """For each pattern, whether this rank's entries of the window fit it."""
     here, backend = A[window], A.backend
     (there,) = finish(fetch((A.T[window], here.layout)))

@@ -10,11 +10,11 @@ import numpy as np
 
 from commla.backend.getrf import quotient
 from commla.backend.swaps import order_after
-from commla.comm.shards import Shards
-from commla.comm.transfer import fetch
 from commla.layout.axis import Axis, Indices
 from commla.layout.layout import Layout, whole
-from commla.plan.tree import next_level
+from commla.transfer.moves import fetch
+from commla.transfer.view import MatrixView
+from commla.tuning.factor import next_level
 
 MAX_MULTIPLIER = 8  # partial pivoting keeps |L| <= 1, and a tournament on usual data below 4
 
@@ -24,7 +24,7 @@ class Pivots(NamedTuple):
     info: int  # the first zero pivot, counted from one; zero if there is none
 
 
-async def factor_panel(panel: Shards) -> Pivots:
+async def factor_panel(panel: MatrixView) -> Pivots:
     """Every rank learns the pivots."""
     if panel.layout.rows.count == 1:
         return await _announced(panel, _local_pivoting(panel) if panel.cells else None)
@@ -33,7 +33,7 @@ async def factor_panel(panel: Shards) -> Pivots:
     )
 
 
-async def _announced(panel: Shards, pivots: Pivots | None) -> Pivots:
+async def _announced(panel: MatrixView, pivots: Pivots | None) -> Pivots:
     """The pivots that the panel's first rank has."""
     outcome = np.zeros(panel.shape[1] + 1, np.int64)
     if pivots:
@@ -42,13 +42,13 @@ async def _announced(panel: Shards, pivots: Pivots | None) -> Pivots:
     return Pivots(outcome[:-1], int(outcome[-1]))
 
 
-def _local_pivoting(panel: Shards) -> Pivots:
+def _local_pivoting(panel: MatrixView) -> Pivots:
     """LAPACK's factorization of a panel that one rank holds."""
     swaps, info = panel.backend.lu(panel.local)
     return Pivots(order_after(swaps, panel.shape[0])[: len(swaps)], info)
 
 
-async def _partial_pivoting(panel: Shards) -> Pivots:
+async def _partial_pivoting(panel: MatrixView) -> Pivots:
     """One search across the ranks for each column: slow, but as stable as LAPACK."""
     backend, layout, width = panel.backend, panel.layout, panel.shape[1]
     players = tuple(layout.ranks[:, 0].tolist())
@@ -79,7 +79,7 @@ async def _partial_pivoting(panel: Shards) -> Pivots:
     return Pivots(pivots, info)
 
 
-async def _tournament_pivoting(panel: Shards) -> Pivots | None:
+async def _tournament_pivoting(panel: MatrixView) -> Pivots | None:
     """Leaves the panel as it was, and returns None, if the winners make poor pivots.
 
     That happens when the panel is close to singular: rounding then decides the games.
@@ -106,7 +106,7 @@ async def _tournament_pivoting(panel: Shards) -> Pivots | None:
     return pivots
 
 
-async def _tournament(panel: Shards) -> tuple[Shards, Shards]:
+async def _tournament(panel: MatrixView) -> tuple[MatrixView, MatrixView]:
     """Each rank picks its best rows by partial pivoting, and winners meet until one set is left.
 
     Returns the LU factors of those rows and their numbers in the panel, on one rank.

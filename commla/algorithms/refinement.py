@@ -18,13 +18,13 @@ from numpy.typing import NDArray
 from commla.algorithms.condition import probe
 from commla.algorithms.planning import allocating, require_room, room
 from commla.algorithms.reductions import column_products, over_columns
-from commla.comm.profile import phase
-from commla.comm.shards import Shards
-from commla.comm.tasks import finish
-from commla.comm.transfer import Move, transfer
 from commla.layout.constructors import default_layout
+from commla.runtime.profile import phase
+from commla.runtime.tasks import finish
+from commla.transfer.moves import Move, transfer
+from commla.transfer.view import MatrixView
 
-Operator = Callable[[Shards, Shards], None]
+Operator = Callable[[MatrixView, MatrixView], None]
 """Writes the image of its first argument to its second."""
 
 MAX_ITERATIONS = 40
@@ -43,7 +43,7 @@ class Refinement:
 
     @np.errstate(all="ignore")
     def __init__(
-        self, B: Shards, dtype: np.dtype[Any], single: np.dtype[Any], definite: bool
+        self, B: MatrixView, dtype: np.dtype[Any], single: np.dtype[Any], definite: bool
     ) -> None:
         (n, k), context = B.shape, B.context
         self.definite, self.shows_indefinite = definite, False
@@ -77,7 +77,7 @@ class Refinement:
 
         iterations, previous, error = 0, math.inf, 1.0
         while epsilon < error < previous / 2 and iterations < MAX_ITERATIONS:
-            directions: list[tuple[Shards, Shards]] = []
+            directions: list[tuple[MatrixView, MatrixView]] = []
             for _ in range(self.depth):
                 if not (active := backward_errors() > epsilon / 2).any():
                     break
@@ -96,12 +96,12 @@ class Refinement:
 
     def _step(
         self,
-        R: Shards,
+        R: MatrixView,
         active: NDArray[np.bool_],
-        directions: list[tuple[Shards, Shards]],
+        directions: list[tuple[MatrixView, MatrixView]],
         multiply: Operator,
         solve: Operator,
-    ) -> tuple[Shards, Shards]:
+    ) -> tuple[MatrixView, MatrixView]:
         """Correct the `active` columns along Z, with Q = A Z.
 
         The Zs are orthonormal in the inner product of A if it is definite, and else of A^H A.
@@ -132,7 +132,7 @@ class Refinement:
         return Z, Q
 
     @np.errstate(all="ignore")
-    def store(self, X: Shards, factor: float) -> None:
+    def store(self, X: MatrixView, factor: float) -> None:
         """X = factor times the solution."""
         self.X.local[...] *= self._mine(self.sizes * factor)
         finish(transfer(Move(self.X[:, :-1], X)))
@@ -143,7 +143,7 @@ class Refinement:
         return self.B.backend.from_host(by_column[None, self.B.layout.cols.indices(part)])
 
 
-def _one_norms(M: Shards) -> NDArray[Any]:
+def _one_norms(M: MatrixView) -> NDArray[Any]:
     return over_columns(M, abs, "sum")
 
 

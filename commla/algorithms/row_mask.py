@@ -13,8 +13,8 @@ from cython import cast, cfunc, p_Py_ssize_t
 from cython.cimports import numpy as cnp
 
 from commla.backend.swaps import order_after, swaps_to_front
-from commla.comm.shards import Shards
 from commla.layout.axis import Axis, Indices
+from commla.transfer.view import MatrixView
 
 cnp.import_array()
 
@@ -65,13 +65,13 @@ class RowMask:
         lengths = np.concatenate([np.ones_like(parts), rest])
         return Axis(lengths, np.concatenate([parts, np.arange(before.count)]), before.count)
 
-    def swap(self, M: Shards) -> None:
+    def swap(self, M: MatrixView) -> None:
         """Bring the last step's pivots to the front of a matrix that has its trailing rows."""
         for (part, _), array in M.cells.items():
             swaps = self._swaps[self._step][self._parts[self._step] == part]
             M.backend.swap_rows(array, swaps - (self._fronts[part] - len(swaps)))
 
-    def assemble(self, factors: Shards, panels: list[slice]) -> tuple[Shards, Indices]:
+    def assemble(self, factors: MatrixView, panels: list[slice]) -> tuple[MatrixView, Indices]:
         """Bring each panel's rows into their final local order, and number them as in P A.
 
         Returns the factors and the swaps that LAPACK would report for P.

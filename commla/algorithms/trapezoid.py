@@ -3,24 +3,26 @@
 An upper trapezoid is the lower one of the transposed view.
 """
 
+from __future__ import annotations
+
 import math
 from collections.abc import Iterator
 
 import numpy as np
 
-from commla.algorithms.slabs import slab_bytes
-from commla.backend import Array
-from commla.comm.shards import Shards
-from commla.comm.tasks import finish
-from commla.comm.transfer import Move, fetch, transfer
+from commla.algorithms.planning import slab_bytes
+from commla.backend import HOST, Array
 from commla.layout.layout import Cell
-from commla.plan.staircase import SIDE, Staircase
+from commla.layout.staircase import SIDE, Staircase
+from commla.runtime.tasks import finish
+from commla.transfer.moves import Move, fetch, transfer
+from commla.transfer.view import MatrixView
 
 MAX_BLOCK = 256
 BLOCK_COPIES = 8  # of a diagonal block, that fit in the workspace beside what works on them
 
 
-def diagonal_block_size(M: Shards) -> int:
+def diagonal_block_size(M: MatrixView) -> int:
     """The side of the diagonal blocks that algorithms copy, in order to treat them as full."""
     entries = slab_bytes(M, BLOCK_COPIES) // M.dtype.itemsize
     return min(MAX_BLOCK, 1 << math.isqrt(entries).bit_length() >> 1)
@@ -32,7 +34,7 @@ def halves(n: int, block: int) -> tuple[slice, slice]:
     return slice(0, half), slice(half, n)
 
 
-def _lower_views(A: Shards, offset: int) -> Iterator[tuple[Cell, slice, slice, Array]]:
+def _lower_views(A: MatrixView, offset: int) -> Iterator[tuple[Cell, slice, slice, Array]]:
     """Local patches that cover the trapezoid, to be changed in place before the next is taken.
 
     A patch on the diagonal is a copy, of which only the trapezoid's entries are written back.
@@ -48,40 +50,40 @@ def _lower_views(A: Shards, offset: int) -> Iterator[tuple[Cell, slice, slice, A
                 A.backend.xp.copyto(view, copy, where=A.backend.from_host(mask))
 
 
-def _stored(A: Shards, value: complex) -> complex:
+def _stored(A: MatrixView, value: complex) -> complex:
     """What a scalar is for A's arrays."""
     return value.conjugate() if A.conj else value
 
 
-def scale_lower(A: Shards, factor: complex, offset: int = 0) -> None:
+def scale_lower(A: MatrixView, factor: complex, offset: int = 0) -> None:
     if factor != 1:
         for *_, view in _lower_views(A, offset):
             A.backend.scale(view, _stored(A, factor))
 
 
-def fill_lower(A: Shards, value: complex, offset: int = 0) -> None:
+def fill_lower(A: MatrixView, value: complex, offset: int = 0) -> None:
     for *_, view in _lower_views(A, offset):
         view[...] = _stored(A, value)
 
 
-def zero_above(A: Shards, offset: int = 0) -> None:
+def zero_above(A: MatrixView, offset: int = 0) -> None:
     """Clear all but the trapezoid."""
     fill_lower(A.T, 0, -offset - 1)
 
 
-def fill_diagonal(A: Shards, value: complex) -> None:
+def fill_diagonal(A: MatrixView, value: complex) -> None:
     for array, i, j, _ in A.diagonal_entries():
         array[i, j] = _stored(A, value)
 
 
-def make_diagonal_real(A: Shards) -> None:
+def make_diagonal_real(A: MatrixView) -> None:
     for array, i, j, _ in A.diagonal_entries() if A.dtype.kind == "c" else ():
         array[i, j] = array[i, j].real
 
 
 @np.errstate(all="ignore")
 def copy_lower(
-    source: Shards, target: Shards, offset: int = 0, alpha: complex = 1, beta: complex = 0
+    source: MatrixView, target: MatrixView, offset: int = 0, alpha: complex = 1, beta: complex = 0
 ) -> None:
     """target = alpha source + beta target, in one layout, so that nothing is communicated."""
     scaling = _stored(target, alpha), _stored(target, beta)
@@ -109,3 +111,49 @@ def transfer_lower(move: Move, offset: int = 0) -> None:
         rest = Move(source[below], target[below], alpha, beta)
         (corner,) = finish(fetch((source[crossed], target[crossed].layout), also=[rest]))
         copy_lower(corner, target[crossed], 0, alpha, beta)
+
+
+def lower_moves(source: MatrixView, target: MatrixView, width: int) -> Iterator[Move]:
+    """The whole diagonal blocks of this width and all below them, in a few large rectangles."""
+    n = min(source.shape)
+    if n <= width:
+        yield Move(source[:, :n], target[:, :n])
+        return
+    first = halves(n, width)[0]
+    second = slice(first.stop, None)  # to the last row, which in a tall matrix is beyond n
+    yield Move(source[second, first], target[second, first])
+    for corner in first, second:
+        yield from lower_moves(source[corner, corner], target[corner, corner], width)
+
+
+WIDTH = 256  # of the diagonal blocks, which take several passes where the rest takes one
+
+
+def adjoint(A: MatrixView, conjugate: bool) -> MatrixView:
+    """The view that equals A if A is Hermitian, or without `conjugate`, symmetric."""
+    return A.H if conjugate else A.T
+
+
+def keep_band(A: MatrixView, below: int | None, above: int | None) -> None:
+    """Clear all but so many diagonals below and above the main one; None keeps that side."""
+    for side, diagonals in (A.T, below), (A, above):
+        if diagonals is not None:
+            zero_above(side, diagonals)
+
+
+def mirror_lower(A: MatrixView, conjugate: bool) -> None:
+    """Overwrite the upper triangle with the lower one's transpose, or its adjoint.
+
+    With `conjugate` the diagonal becomes real: as in LAPACK, its imaginary parts are not read.
+    """
+    image = adjoint(A, conjugate)
+    width = math.isqrt(slab_bytes(A, copies=2) // A.dtype.itemsize)
+    width = min(width, WIDTH) if A.backend is HOST else width
+    for start in range(0, A.shape[0], width):
+        k, beyond = slice(start, start + width), slice(start + width, None)
+        zero_above(A[k, k])
+        upper = image[k, k].copy()
+        zero_above(upper.T, -1)
+        finish(transfer(Move(upper, A[k, k], beta=1), Move(image[k, beyond], A[k, beyond])))
+    if conjugate:
+        make_diagonal_real(A)

@@ -1,4 +1,6 @@
-"""Local products, cut into pieces between which MPI can be polled."""
+"""Local products, into a whole array or a lower triangle, in pieces between which MPI is polled."""
+
+from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -6,7 +8,10 @@ from functools import partial
 import numpy as np
 
 from commla.backend import HOST, Array, Backend, cuda_backend
-from commla.comm import settings
+from commla.layout.axis import Indices
+from commla.layout.staircase import Staircase
+from commla.runtime.options import current_options
+from commla.transfer.view import MatrixView
 
 Work = Iterator[Callable[[], None]]
 
@@ -17,7 +22,7 @@ MIN_OFFLOADED_SIDE = 512  # a thinner product takes longer to reach a GPU than t
 
 def is_offloaded(*sides: int) -> bool:
     """Whether a product of host arrays goes to the GPU."""
-    return settings.current().device != HOST.device and min(sides) >= MIN_OFFLOADED_SIDE
+    return current_options().device != HOST.device and min(sides) >= MIN_OFFLOADED_SIDE
 
 
 @np.errstate(all="ignore")
@@ -42,7 +47,7 @@ def product_pieces(
         yield partial(backend.gemm, a, b, c, alpha, beta, conj_a, conj_b)
         return
     if is_offloaded(m, n, a.shape[1]):
-        gemm, limit = cuda_backend().offloaded_gemm, settings.current().memory_limit
+        gemm, limit = cuda_backend().offloaded_gemm, current_options().memory_limit
         yield partial(gemm, limit, a, b, c, alpha, beta, conj_a, conj_b)
         return
     by_columns = n >= min(m, 2 * MIN_PIECE)
@@ -53,3 +58,33 @@ def product_pieces(
         cut = slice(start, start + size)
         operands = (a, b[:, cut], c[:, cut]) if by_columns else (a[cut], b, c[cut])
         yield partial(backend.gemm, *operands, alpha, beta, conj_a, conj_b)
+
+
+class LowerUpdate:
+    """Nothing above the diagonal is written. C is not conjugated, and has one array on a rank."""
+
+    def __init__(self, C: MatrixView, side: int) -> None:
+        self.C = C
+        self._stairs = {cell: Staircase(C.layout, cell, 0, side) for cell in C.cells}
+
+    def add(
+        self, A: MatrixView, B: MatrixView, left: int, alpha: complex, beta: complex = 1
+    ) -> Work:
+        """C = alpha A B + beta C, for the columns and the rows of C from `left` on."""
+        backend, layout, conjugates = self.C.backend, self.C.layout, (A.conj, B.conj)
+
+        def add_crossed(a: Array, b: Array, c: Array, tops: Indices) -> None:
+            product = backend.allocate(c.shape, c.dtype, row_major=self.C.row_major)
+            backend.gemm(a, b, product, alpha, 0, *conjugates)
+            backend.add_lower(product, c, tops, beta)
+
+        for cell, c in self.C.cells.items():
+            rows = layout.rows.local_slice(cell[0], left, left + A.shape[0])
+            cols = layout.cols.local_slice(cell[1], left, left + B.shape[1])
+            a, b, c = A.local, B.local, c[rows, cols]
+            for down, across, tops in self._stairs[cell].patches(rows, cols):
+                operands = a[down], b[:, across], c[down, across]
+                if tops is None:
+                    yield from product_pieces(backend, *operands, alpha, beta, *conjugates)
+                else:
+                    yield partial(add_crossed, *operands, tops)

@@ -3,19 +3,19 @@
 from typing import Literal
 
 from commla.algorithms.planning import allocating, plan_within_limit
-from commla.comm import settings
-from commla.comm.shards import Shards
 from commla.layout.grid import GridShape
-from commla.plan.factor import Factorization, FactorPlan
-from commla.plan.factor_search import plan_factorization
+from commla.runtime.options import current_options
+from commla.transfer.view import MatrixView
+from commla.tuning.factor import Factorization, FactorPlan
+from commla.tuning.factor_search import plan_factorization
 
 Kind = Literal["cholesky", "lu"]
 
 
 def factorization_plan(
     kind: Kind,
-    A: Shards,
-    out: Shards | None,
+    A: MatrixView,
+    out: MatrixView | None,
     overwrite: bool,
     grid: GridShape | None,
 ) -> FactorPlan:
@@ -23,18 +23,18 @@ def factorization_plan(
     if scratch is not None and (scratch.conj or scratch.dtype != A.dtype):
         scratch = None
     layouts = [M.layout if M else None for M in (out, scratch)]
-    width, row_major = settings.current().block_size, bool(scratch and scratch.row_major)
+    width, row_major = current_options().block_size, bool(scratch and scratch.row_major)
     job = Factorization(kind, A.layout, layouts[0], A.dtype, layouts[1], width, row_major)
     return plan_within_limit(A.context, lambda m: plan_factorization(job, m, grid))
 
 
 def prepare(
     kind: Kind,
-    A: Shards,
-    out: Shards | None,
+    A: MatrixView,
+    out: MatrixView | None,
     overwrite: bool,
     grid: GridShape | None,
-) -> tuple[FactorPlan, Shards, Shards]:
+) -> tuple[FactorPlan, MatrixView, MatrixView]:
     """The plan, the working matrix (yet to be loaded), and the matrix that collects the factors.
 
     Without layers, and in the right layout, `out` or an `A` that may be overwritten is both.
@@ -50,5 +50,9 @@ def prepare(
         if kind == "cholesky" and out is not None:
             return plan, work, out  # finished panels go straight there
         if plan.layered:
-            return plan, work, A.new(plan.home, row_major=row_major, zeroed=True, padded=True)
+            return (
+                plan,
+                work,
+                A.new(plan.factor_layout, row_major=row_major, zeroed=True, padded=True),
+            )
         return plan, work, work

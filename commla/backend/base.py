@@ -88,7 +88,7 @@ class Backend(ABC):
     def address_range(self, a: Array) -> tuple[int, int]:
         return byte_bounds(self._outline(a))
 
-    def overlap(self, a: Array, b: Array) -> bool:
+    def aliases(self, a: Array, b: Array) -> bool:
         """Whether two arrays share memory; a case that is too hard to decide counts as yes."""
         a, b = self._outline(a), self._outline(b)
         return bool(np.may_share_memory(a, b) and np.may_share_memory(a, b, max_work=10_000))  # type: ignore[arg-type]
@@ -122,7 +122,7 @@ class Backend(ABC):
         """The memory of a contiguous row-major array."""
 
     @abstractmethod
-    def combine(self, copies: list[Copy]) -> None:
+    def axpby(self, copies: list[Copy]) -> None:
         """Carry out copies, batch after batch."""
 
     def copy(
@@ -136,7 +136,7 @@ class Backend(ABC):
         """target = alpha source + beta target, between whole arrays of any size."""
         m, n = target.shape
         if m and n:
-            self.combine([(0, source, target, span(m), span(n), alpha, beta, conj)])
+            self.axpby([(0, source, target, span(m), span(n), alpha, beta, conj)])
 
     def add_lower(self, source: Array, target: Array, tops: Indices, beta: complex) -> None:
         """target = source + beta target, in each column `j` from row `tops[j]` down."""

@@ -1,6 +1,6 @@
 """The host's one copy kernel: target = alpha source + beta target, along runs of rows and columns.
 
-Compiled. It packs, unpacks, transposes, conjugates, converts and adds, as `cuda/combine.cu` does.
+Compiled. It packs, unpacks, transposes, conjugates, converts and adds, as `cuda/axpby.cu` does.
 """
 
 from __future__ import annotations
@@ -109,10 +109,10 @@ def packed(
     return array
 
 
-def combine(copies: list) -> None:
+def axpby(copies: list) -> None:
     """Carry out a list of `base.Copy`."""
     for _, source, target, rows, cols, alpha, beta, conj in copies:
-        _combine(source, target, rows, cols, alpha, beta, conj)
+        _axpby(source, target, rows, cols, alpha, beta, conj)
 
 
 def add_lower(source: cnp.ndarray, target: cnp.ndarray, tops: cnp.ndarray, beta: complex) -> None:
@@ -138,7 +138,7 @@ def add_lower(source: cnp.ndarray, target: cnp.ndarray, tops: cnp.ndarray, beta:
 
 
 @cfunc
-def _combine(
+def _axpby(
     source: cnp.ndarray,
     target: cnp.ndarray,
     rows: bytes,

@@ -36,7 +36,7 @@ class HostBackend(Backend):
         # next panel, until it has seen a block of that size freed (mallopt(3), M_MMAP_THRESHOLD).
         np.empty(RECYCLED_BYTES, np.uint8)
 
-    combine = staticmethod(copy.combine)
+    axpby = staticmethod(copy.axpby)
     add_lower = staticmethod(copy.add_lower)
     packed = staticmethod(copy.packed)
     swap_rows = staticmethod(swaps.swap_rows)
@@ -115,7 +115,7 @@ class HostBackend(Backend):
             i, j = slice(top, top + down), slice(left, left + across)
             self._gemm(a[i, j], b[j], c[i], alpha, 1 if left else beta, *conjugates)
 
-    def gram(
+    def syrk(
         self, a: Array, c: Array, alpha: complex, beta: complex, *, hermitian: bool, conj: bool
     ) -> None:
         """c = alpha a a^H + beta c, or with a^T, in the lower triangle alone, with a conjugated."""

@@ -4,10 +4,10 @@ import argparse
 from collections import Counter
 
 import commla
-from commla.comm import node
-from commla.comm.context import Context
-from commla.comm.gpus import connect
-from commla.comm.mpi import library_version
+from commla.runtime import node
+from commla.runtime.context import Context
+from commla.runtime.gpus import connect
+from commla.runtime.mpi import library_version
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -42,7 +42,7 @@ def _gpu_facts(context: Context) -> dict[str, str]:
         gpus = connect(context)
     except RuntimeError as error:
         return {"GPUs": f"none: {str(error).splitlines()[0]}"}
-    models = Counter({seat.gpu: seat.name for seat in gpus.seats}.values())
+    models = Counter({device.gpu: device.name for device in gpus.devices}.values())
     try:
         transport = gpus.transport
     except ValueError as error:

@@ -1,11 +1,12 @@
 """Show what an operation will cost on some number of ranks, before it is queued. Needs no MPI."""
 
+from __future__ import annotations
+
 import argparse
 import math
 from collections.abc import Iterator
 from typing import Any
 
-from commla.cli.plan_plot import plot
 from commla.layout.constructors import block_cyclic
 from commla.layout.grid import GridShape
 from commla.prediction import Prediction, predict
@@ -113,3 +114,25 @@ def _size(nbytes: float) -> str:
             return f"{nbytes:.3g} {unit}"
         nbytes /= 1000
     return f"{nbytes:,.1f} PB"
+
+
+def plot(series: dict[int, dict[str, Prediction]], title: str, path: str) -> None:
+    """The bytes that each named grid moves, against the rank count."""
+    try:
+        from matplotlib.figure import Figure
+    except ImportError:
+        raise ImportError("--plot needs matplotlib: pip install matplotlib") from None
+    figure = Figure(figsize=(7, 4.5), layout="constrained")
+    axes = figure.subplots()
+    for name in dict.fromkeys(name for plans in series.values() for name in plans):
+        counts = [count for count, plans in series.items() if name in plans]
+        moved = [series[count][name].total_bytes / 1e9 for count in counts]
+        axes.plot(counts, moved, marker="o", label=name, linewidth=4 if name == "chosen" else 1)
+    bounds = [plans["chosen"].lower_bound_bytes / 1e9 or float("nan") for plans in series.values()]
+    axes.plot(list(series), bounds, "k--", label="lower bound for an even spread")
+    axes.set(xscale="log", yscale="log", xlabel="ranks", ylabel="GB moved, predicted", title=title)
+    axes.set_xticks(list(series), map(str, series), minor=False)
+    axes.minorticks_off()
+    axes.grid(alpha=0.3)
+    axes.legend()
+    figure.savefig(path)

@@ -16,8 +16,8 @@ import tempfile
 from pathlib import Path
 
 import commla
-from commla.comm.foreign import MPICH_LIBRARY
 from commla.dropin.declarations import HEADERS, SUPPORT, prototype
+from commla.runtime.mpi import MPICH_LIBRARY
 from commla.scalapack.signatures import ROUTINES
 
 NAME = "commla_scalapack"

@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 
-from commla.comm.foreign import from_fortran_handle
 from commla.dropin.declarations import prototype
+from commla.runtime.mpi import from_fortran_handle
 from commla.scalapack.blacs import ProcessGrid
 from commla.scalapack.descriptors import ENTRIES
 from commla.scalapack.signatures import Parameter, Routine

@@ -8,13 +8,13 @@ from numpy.typing import DTypeLike
 
 from commla.backend import HOST
 from commla.checks import Call, require_castable
-from commla.comm.gpus import moved
-from commla.comm.mpi import Comm
 from commla.creation import on_device
 from commla.io import matrix_market, npy
-from commla.io.replacing import replacing
+from commla.io.files import replacing
 from commla.layout.layout import Layout
 from commla.matrix import DistMatrix
+from commla.runtime.mpi import Comm
+from commla.transfer.view import moved
 
 FORMATS = {".npy": npy, ".mtx": matrix_market, ".mtx.gz": matrix_market, ".mtx.bz2": matrix_market}
 

@@ -1,4 +1,10 @@
-"""Matrix Market files, through SciPy on rank 0."""
+"""Matrix Market files, through SciPy on rank 0, after a check of their entries.
+
+SciPy's parser takes what it can of a number and skips the rest of the line, so "1,5" would be 1 and
+Fortran's "1.5D-3" would be 1.5. It also fills a truncated symmetric array with zeros.
+"""
+
+from __future__ import annotations
 
 import re
 import zlib
@@ -15,12 +21,11 @@ import numpy as np
 import scipy.io
 
 from commla.algorithms.gather import gather, scatter
-from commla.algorithms.slabs import slab_bytes
-from commla.comm import traffic
-from commla.comm.agreement import Agreement
-from commla.comm.shards import Shards
-from commla.io.entry_lines import count_entries, plain_entries
-from commla.io.slabs import file_slabs
+from commla.algorithms.planning import slab_bytes
+from commla.io.files import file_slabs
+from commla.runtime import traffic
+from commla.runtime.agreement import Agreement
+from commla.transfer.view import MatrixView
 
 BANNER = "%%MatrixMarket"
 COMPRESSORS = {".gz": "gzip", ".bz2": "bz2"}  # imported on use: a Python may be built without bz2
@@ -102,7 +107,7 @@ def read_header(path: Path) -> Header:
     return Header((m, n), dtype, form == "coordinate", mirrored)
 
 
-def read(path: Path, header: Header, A: Shards) -> None:
+def read(path: Path, header: Header, A: MatrixView) -> None:
     """Fill a matrix of zeros. A sparse file travels as triplets, so no rank holds it dense."""
     context = A.context
     if 0 in header.shape:
@@ -118,7 +123,7 @@ def read(path: Path, header: Header, A: Shards) -> None:
     for start in range(0, count, step):
         batch = context.from_root([x[start : start + step] for x in triplets])
         for rank in range(1, context.size) if triplets else ():
-            traffic.record(sum(x.nbytes for x in batch), [rank], context.terms.neighbours)
+            traffic.record(sum(x.nbytes for x in batch), [rank], context.resolved.neighbours)
         _add_triplets(A, *batch)
 
 
@@ -135,7 +140,7 @@ def _content(path: Path, header: Header) -> Any:
 
 
 @np.errstate(all="ignore")  # an overflow that is an error would stop one rank alone
-def _add_triplets(A: Shards, i: Any, j: Any, values: Any) -> None:
+def _add_triplets(A: MatrixView, i: Any, j: Any, values: Any) -> None:
     """Repeated entries add up, as in SciPy."""
     (row_parts, rows), (col_parts, cols) = A.layout.rows.locate(i), A.layout.cols.locate(j)
     for (p, q), array in A.cells.items():
@@ -143,7 +148,7 @@ def _add_triplets(A: Shards, i: Any, j: Any, values: Any) -> None:
         np.add.at(array, (rows[mine], cols[mine]), values[mine])
 
 
-def write(path: Path, A: Shards) -> None:
+def write(path: Path, A: MatrixView) -> None:
     """Rank 0 appends a few columns at a time."""
 
     def append(text: Callable[[], bytes]) -> None:
@@ -166,3 +171,43 @@ def _entries(slab: Any) -> bytes:
     while text.readline().startswith(b"%"):  # the header ends with the line after the comments
         pass
     return text.read()
+
+
+CHUNK_CHARACTERS = 1 << 20
+INDEX = rb"\+?\d++"
+INTEGER = rb"[-+]?\d++"
+FLOAT = rb"[-+]?(?:(?:\d++\.?\d*+|\.\d++)(?:[de][-+]?\d++)?|inf(?:inity)?|nan)"
+VALUES = {"pattern": [], "integer": [INTEGER], "unsigned-integer": [INDEX], "complex": [FLOAT] * 2}
+EXPONENTS = bytes.maketrans(b"dD", b"ee")
+
+
+def count_entries(file: IO[str], lines_read: int, form: str, field: str) -> int:
+    """For a file read up to its sizes. A ValueError names the first line that is no entry."""
+    numbers = [INDEX] * 2 * (form == "coordinate") + VALUES.get(field, [FLOAT])
+    entry = rb"[ \t]++".join(numbers)
+    # No group is possessive: before Python 3.11.5, one that fails keeps part of what it matched.
+    bad_line = re.compile(rb"\n(?![ \t]*+(?:%s)?[ \t]*+(?:\n|\Z))" % entry, re.IGNORECASE)
+    tokens = 0
+    for chunk in _chunks(file):
+        end = match.start() if (match := bad_line.search(b"\n" + chunk)) else len(chunk)
+        lines_read += chunk.count(b"\n", 0, end)
+        if end < len(chunk):
+            line = chunk[end : end + 80].splitlines()[0].decode(errors="replace")
+            raise ValueError(
+                f"line {lines_read + 1} is {line!r}, but an entry of this {field} {form} file is "
+                f"{len(numbers)} number(s), written like 12 or -1.5e-3"
+            )
+        tokens += len(chunk.split())
+    return tokens // max(1, len(numbers))
+
+
+def plain_entries(file: IO[str]) -> Iterator[bytes]:
+    """Entries that have been counted, without plus signs and Fortran's exponents."""
+    for chunk in _chunks(file):
+        yield chunk.translate(EXPONENTS, delete=b"+")
+    yield b"\n"  # SciPy's parser can crash on a last line without one
+
+
+def _chunks(file: IO[str]) -> Iterator[bytes]:
+    while chunk := file.read(CHUNK_CHARACTERS) + file.readline():
+        yield chunk.encode()

@@ -15,17 +15,16 @@ from typing import Any, BinaryIO, NamedTuple
 import numpy as np
 from numpy.lib import format as npy_format
 
-from commla.algorithms.slabs import slab_bytes
+from commla.algorithms.planning import slab_bytes
 from commla.backend import HOST, Array
 from commla.checks import supported_dtype
-from commla.comm.agreement import Agreement
-from commla.comm.shards import Shards, allocate
-from commla.comm.tasks import finish
-from commla.comm.transfer import Move, transfer
-from commla.io.same_file import require_same_content
-from commla.io.slabs import file_slabs
+from commla.io.files import file_slabs, require_same_content
 from commla.layout.axis import Axis
 from commla.layout.layout import Layout, Owners
+from commla.runtime.agreement import Agreement
+from commla.runtime.tasks import finish
+from commla.transfer.moves import Move, transfer
+from commla.transfer.view import MatrixView, allocate
 
 HEADER_READERS = {
     (1, 0): npy_format.read_array_header_1_0,
@@ -67,7 +66,7 @@ def _header(file: BinaryIO) -> Header:
     return Header((m, n), dtype, not fortran_order and min(m, n) > 1, file.tell())
 
 
-def read(path: Path, header: Header, A: Shards) -> None:
+def read(path: Path, header: Header, A: MatrixView) -> None:
     with ExitStack() as stack:
         with Agreement(A.context, "load"):
             file = stack.enter_context(path.open("rb"))
@@ -85,7 +84,7 @@ def read(path: Path, header: Header, A: Shards) -> None:
             finish(transfer(Move(slab, part)))
 
 
-def write(path: Path, A: Shards) -> None:
+def write(path: Path, A: MatrixView) -> None:
     preamble = BytesIO()
     description = {"descr": A.dtype.str, "fortran_order": not A.row_major, "shape": A.shape}
     npy_format.write_array_header_1_0(preamble, description)
@@ -123,7 +122,9 @@ def _write_at(descriptor: int, position: int, data: memoryview) -> None:
         done += os.pwrite(descriptor, data[done:], position + done)
 
 
-def _rounds(A: Shards, header: Header) -> Iterator[tuple[Shards, Shards, list[tuple[int, Array]]]]:
+def _rounds(
+    A: MatrixView, header: Header
+) -> Iterator[tuple[MatrixView, MatrixView, list[tuple[int, Array]]]]:
     """A submatrix, a slab of its shape, and this rank's stretches of the slab by file position."""
     M = A.T if header.row_major else A
     ranks = M.context.size

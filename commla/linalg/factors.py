@@ -13,9 +13,9 @@ from commla.algorithms.lu import lu
 from commla.algorithms.reductions import diagonal
 from commla.algorithms.trapezoid import zero_above
 from commla.checks import Call
-from commla.comm.shards import Shards
 from commla.layout.grid import GridShape
 from commla.matrix import DistMatrix, wrap
+from commla.transfer.view import MatrixView
 
 
 class SlogdetResult(NamedTuple):
@@ -99,7 +99,7 @@ def cholesky(
     [[2.0, 0.0], [1.0, 3.0]]
     """
     factor = _cho_factor("cholesky", a, lower, overwrite_a, check_finite, out, grid).c
-    zero_above(factor.shards if lower else factor.shards.T)
+    zero_above(factor.view if lower else factor.view.T)
     return factor
 
 
@@ -145,12 +145,12 @@ def _cho_factor(
 
 
 def cholesky_factor(
-    A: Shards,
+    A: MatrixView,
     lower: bool,
-    out: Shards | None,
+    out: MatrixView | None,
     overwrite: bool,
     grid: GridShape | None,
-) -> Shards:
+) -> MatrixView:
     """L or U, for arguments that have been checked."""
     if not lower:  # A^T = L L^H makes A = U^H U with U = L^T
         flipped = A.T
@@ -236,12 +236,12 @@ def slogdet(a: DistMatrix) -> SlogdetResult:
 
 def _checked(
     call: Call,
-    A: Shards,
+    A: MatrixView,
     overwrite: bool,
     check_finite: bool,
     out: DistMatrix | None,
     grid: Sequence[int] | None,
-) -> tuple[Shards, Shards | None, GridShape | None]:
+) -> tuple[MatrixView, MatrixView | None, GridShape | None]:
     target = None if out is None else call.output(out, A.shape, A.dtype)
     call.flags(overwrite_a=overwrite)
     if check_finite:

@@ -10,24 +10,26 @@ from commla.algorithms.column_order import column_order
 from commla.algorithms.gather import dealt
 from commla.algorithms.inverse import invert_from_cholesky, invert_from_lu, invert_triangle
 from commla.algorithms.matmul import matmul
-from commla.algorithms.permute import permute_rows
 from commla.algorithms.planning import allocating
 from commla.algorithms.reductions import diagonal, frobenius_norm
-from commla.algorithms.triangle import mirror_lower
-from commla.algorithms.triangular_product import symmetric_product
-from commla.comm.shards import Shards
-from commla.comm.tasks import finish
-from commla.comm.transfer import Move, transfer
+from commla.algorithms.solve import permute_rows
+from commla.algorithms.trapezoid import mirror_lower
+from commla.algorithms.trmm import symmetric_product
 from commla.layout.grid import GridShape
 from commla.linalg.factors import cholesky_factor
 from commla.linalg.structure import Structure
+from commla.runtime.tasks import finish
+from commla.transfer.moves import Move, transfer
+from commla.transfer.view import MatrixView
 
 GENERAL = Structure("general", lower=False)
 PROBES = 4
 MAX_IMBALANCE = 3
 
 
-def invert(X: Shards, structure: Structure, source: Shards | None, grid: GridShape | None) -> None:
+def invert(
+    X: MatrixView, structure: Structure, source: MatrixView | None, grid: GridShape | None
+) -> None:
     """X = X^-1. If there is a `source` that X was copied from, it saves a further copy."""
     if structure.is_mirrored:
         _invert_mirrored(X, structure, source, grid)
@@ -42,7 +44,7 @@ def invert(X: Shards, structure: Structure, source: Shards | None, grid: GridSha
         invert_triangle(first)
 
 
-def invert_if_definite(X: Shards, grid: GridShape | None) -> bool:
+def invert_if_definite(X: MatrixView, grid: GridShape | None) -> bool:
     """X = X^-1, for a Hermitian X. Unless it is clearly positive definite, it stays as it is."""
     before = diagonal(X)
     if not (before.real > 0).all():
@@ -59,13 +61,13 @@ def invert_if_definite(X: Shards, grid: GridShape | None) -> bool:
     return False
 
 
-def _invert_definite(L: Shards) -> None:
+def _invert_definite(L: MatrixView) -> None:
     invert_from_cholesky(L)
     mirror_lower(L, conjugate=True)
 
 
 def _invert_mirrored(
-    X: Shards, structure: Structure, A: Shards | None, grid: GridShape | None
+    X: MatrixView, structure: Structure, A: MatrixView | None, grid: GridShape | None
 ) -> None:
     """LU promises only a small X A - I. If A X - I is larger, a better order of columns follows."""
     if A is None:
@@ -83,13 +85,13 @@ def _invert_mirrored(
     permute_rows(X, order.argsort(), X)
 
 
-def _load(A: Shards, structure: Structure, X: Shards) -> None:
+def _load(A: MatrixView, structure: Structure, X: MatrixView) -> None:
     """X = the matrix that A stands for."""
     finish(transfer(Move(A, X)))
     structure.impose(X)
 
 
-def _is_lopsided(A: Shards, structure: Structure, X: Shards) -> bool:
+def _is_lopsided(A: MatrixView, structure: Structure, X: MatrixView) -> bool:
     """Whether A X - I is much larger than X A - I, as a few random vectors Z see them."""
     z = np.random.default_rng(0).standard_normal((A.shape[0], PROBES)).astype(A.dtype)
     Z = dealt(z, A.context, A.backend)

@@ -10,13 +10,13 @@ from commla.algorithms.condition import is_surely_regular
 from commla.algorithms.matmul import matmul
 from commla.algorithms.planning import MemoryLimitError, allocating
 from commla.algorithms.refinement import Refinement
-from commla.algorithms.triangular_product import symmetric_product
-from commla.comm.shards import Shards
-from commla.comm.tasks import finish
-from commla.comm.transfer import Move, transfer
+from commla.algorithms.trmm import symmetric_product
 from commla.layout.grid import GridShape
-from commla.linalg.right_hand_side import System
+from commla.linalg.solves import System
 from commla.linalg.structure import Structure
+from commla.runtime.tasks import finish
+from commla.transfer.moves import Move, transfer
+from commla.transfer.view import MatrixView
 
 SINGLE = {"d": np.dtype("f"), "D": np.dtype("F")}
 SAFE_EXPONENT = 32  # a norm within 2^±32 leaves single precision's range room enough
@@ -36,7 +36,7 @@ class SolveReport(NamedTuple):
 
 
 def solve_mixed(
-    A: Shards,
+    A: MatrixView,
     structure: Structure,
     transposed: bool,
     system: System,
@@ -57,7 +57,7 @@ def solve_mixed(
 
 
 def _refined(
-    A: Shards,
+    A: MatrixView,
     structure: Structure,
     transposed: bool,
     system: System,
@@ -80,7 +80,7 @@ def _refined(
         return SolveReport(A.dtype, fallback="the single-precision factorization failed")
     del low
 
-    def multiply(X: Shards, Y: Shards) -> None:
+    def multiply(X: MatrixView, Y: MatrixView) -> None:
         if structure.is_definite:
             symmetric_product(M, X, Y, lower=lower, conjugate=True, alpha=scale, beta=0)
         else:

@@ -7,13 +7,13 @@ import scipy.linalg
 from numpy.lib.array_utils import normalize_axis_tuple
 from numpy.typing import NDArray
 
+from commla.algorithms.planning import slab_bytes
 from commla.algorithms.reductions import frobenius_norm, over_columns
-from commla.algorithms.slabs import slab_bytes
 from commla.algorithms.svd import tall_svd
 from commla.backend import Array
 from commla.checks import Call, require_unmasked
-from commla.comm.shards import Shards
 from commla.matrix import DistMatrix
+from commla.transfer.view import MatrixView
 
 MATRIX_ORDERS = (None, "fro", "nuc", 1, -1, 2, -2, np.inf, -np.inf)
 SUM_BYTES = 48  # for each column sum, with the temporaries of its reduction
@@ -76,7 +76,7 @@ def norm(
     return np.expand_dims(norms, axes) if keepdims else norms
 
 
-def matrix_norm(A: Shards, order: float | str | None) -> float:
+def matrix_norm(A: MatrixView, order: float | str | None) -> float:
     spectral = order in (2, -2, "nuc")
     if order in (None, "fro") or 0 in A.shape or (spectral and 1 in A.shape):
         return frobenius_norm(A)
@@ -90,7 +90,7 @@ def matrix_norm(A: Shards, order: float | str | None) -> float:
     return float(extreme([extreme(_column_norms(slab, 1)) for slab in slabs]))
 
 
-def _column_norms(A: Shards, p: float) -> NDArray[np.float64]:
+def _column_norms(A: MatrixView, p: float) -> NDArray[np.float64]:
     if p == 1:
         return over_columns(A, abs, "sum")
     if p == 0:
@@ -101,7 +101,7 @@ def _column_norms(A: Shards, p: float) -> NDArray[np.float64]:
 
 
 @np.errstate(all="ignore")
-def _p_norms(A: Shards, p: float) -> NDArray[np.float64]:
+def _p_norms(A: MatrixView, p: float) -> NDArray[np.float64]:
     """A second attempt, if the powers overflow or underflow, is in units of the dominant entry."""
     limits = np.finfo(np.float64)
     sums = over_columns(A, lambda x: _sizes(x) ** p, "sum")

@@ -8,14 +8,14 @@ from commla.algorithms import qr as qr_algorithm
 from commla.algorithms.planning import allocating
 from commla.algorithms.svd import TallSVD, tall_svd
 from commla.arithmetic import as_given
-from commla.checks import Call, shards_of
-from commla.comm.shards import Shards
-from commla.comm.tasks import finish
-from commla.comm.transfer import Move, transfer
+from commla.checks import Call, view_of
 from commla.linalg.norms import norm
 from commla.linalg.products import matmul
-from commla.linalg.right_hand_side import RightHandSide
+from commla.linalg.solves import RightHandSide
 from commla.matrix import DistMatrix
+from commla.runtime.tasks import finish
+from commla.transfer.moves import Move, transfer
+from commla.transfer.view import MatrixView
 
 DRIVERS = (None, "gelsd", "gelsy", "gelss")
 
@@ -160,14 +160,14 @@ def lstsq(
     else:  # a = V s U^H Q^H
         x = Q @ (U @ (V.H @ rhs / s))
     x = x if x.dtype == dtype else x.astype(dtype)
-    x = x if shards_of(b) else as_given(x.shards, b)
+    x = x if view_of(b) else as_given(x.view, b)
     if lapack_driver == "gelsy":
         return x, np.empty(0, real), rank, None
     return x, residues, rank, svd.s.astype(real)
 
 
 def _svd_and_cutoff(
-    A: Shards, dtype: np.dtype[Any], cond: float | None, overwrite: bool
+    A: MatrixView, dtype: np.dtype[Any], cond: float | None, overwrite: bool
 ) -> tuple[TallSVD, float]:
     """The SVD of a matrix that is not wide, in `dtype` or better, and the `cond` that applies."""
 

@@ -8,8 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from commla import summaries
 from commla.algorithms.reductions import sum_of_products
-from commla.algorithms.trapezoid import zero_above
-from commla.algorithms.triangle import mirror_lower
+from commla.algorithms.trapezoid import mirror_lower, zero_above
 from commla.checks import Call, require_castable, require_unmasked
 from commla.matrix import DistMatrix
 
@@ -68,7 +67,7 @@ def _triangle(name: str, m: DistMatrix, k: int) -> DistMatrix:
         call.matrix("m", m)
     copy = m.copy()
     side, offset = (copy, k) if name == "tril" else (copy.T, -k)
-    zero_above(side.shards, offset)
+    zero_above(side.view, offset)
     return copy
 
 

@@ -8,11 +8,11 @@ from numpy.typing import ArrayLike
 
 from commla import arithmetic
 from commla.checks import Call
-from commla.comm.aliasing import overlaps, sharing_memory
-from commla.comm.tasks import finish
-from commla.comm.transfer import Move, transfer
 from commla.layout.layout import Layout
 from commla.matrix import DistMatrix, wrap
+from commla.runtime.tasks import finish
+from commla.transfer.moves import Move, transfer
+from commla.transfer.view import aliases, sharing_memory
 
 Out = TypeVar("Out", DistMatrix, Sequence[DistMatrix])
 
@@ -84,7 +84,7 @@ def redistribute(A: DistMatrix, layout: Layout, *, relabel: bool = False) -> Dis
         layout = call.layout(layout, source.shape)
         call.flags(relabel=relabel)
         if relabel:
-            from commla.plan.relabel import relabeled  # SciPy's optimizer is slow to import
+            from commla.tuning.relabel import relabeled  # SciPy's optimizer is slow to import
 
             layout = relabeled(source.layout, layout, call.context.topology)
         target = source.new(layout, row_major=source.row_major)
@@ -163,7 +163,7 @@ def _aliased_sources(moves: Sequence[Move]) -> set[int]:
     """Those that share memory with any target, and so must be copied first."""
     count = len(moves)
     if count == 1:
-        return {0} if overlaps(moves[0].source, moves[0].target) else set()
+        return {0} if aliases(moves[0].source, moves[0].target) else set()
     pairs = set(sharing_memory([move.target for move in moves] + [move.source for move in moves]))
     if any(j < count for _, j in pairs):
         raise ValueError("the matrices in out overlap")

@@ -1,17 +1,71 @@
 """Solving with a factor or a triangle."""
 
+from __future__ import annotations
+
 from typing import Any
 
+import numpy as np
 from numpy.typing import ArrayLike
 from scipy.linalg import LinAlgError
 
-from commla.algorithms.factored import Factored
 from commla.algorithms.inverse import first_zero_pivot
-from commla.algorithms.triangular import Triangle
+from commla.algorithms.solve import Factored
+from commla.algorithms.trsm import Triangle
+from commla.arithmetic import as_given
 from commla.backend.swaps import order_after
-from commla.checks import Call
-from commla.linalg.right_hand_side import RightHandSide, System
-from commla.matrix import DistMatrix
+from commla.checks import Call, view_of
+from commla.matrix import DistMatrix, wrap
+from commla.runtime.tasks import finish
+from commla.transfer.moves import Move, transfer
+from commla.transfer.view import MatrixView
+
+RightHandSide = DistMatrix | ArrayLike
+
+
+class System:
+    """`B`, and the matrix `X` in which it becomes the solution. Making one changes nothing.
+
+    A DistMatrix gives the solution its layout, and a NumPy array that every rank holds gets one
+    back. `out` may be `b` itself.
+    """
+
+    def __init__(
+        self,
+        call: Call,
+        A: MatrixView,
+        b: RightHandSide,
+        out: DistMatrix | None,
+        overwrite_b: bool,
+        check_finite: bool,
+    ) -> None:
+        self.b, self.out = b, out
+        B = call.operand("b", b)
+        if B.shape[0] != A.shape[0]:
+            raise ValueError(f"shapes of a {A.shape} and b {B.shape} are incompatible")
+        if check_finite:
+            call.finite(B)
+        self.dtype = dtype = np.promote_types(A.dtype, B.dtype)
+        call.flags(overwrite_b=overwrite_b)
+        self.result = None if out is None else call.output(out, B.shape, dtype)
+        if self.result is not None and np.can_cast(dtype, self.result.dtype):
+            self.X = self.result
+        elif (overwrite_b or not view_of(b)) and B.dtype == dtype and out is None:
+            self.X = B = call.overwritable(B)
+        else:
+            self.X = B.new(dtype=dtype, row_major=B.row_major)
+        self.B = call.apart(B, self.X, may_coincide=True)
+
+    def solved_with(self, factored: Factored) -> Any:
+        factored.solve(self.B, self.X)
+        return self.solution()
+
+    def solution(self) -> Any:
+        """X, as the caller gets it."""
+        if self.result is None:
+            return wrap(self.X) if view_of(self.b) else as_given(self.X, self.b)
+        if self.result is not self.X:
+            finish(transfer(Move(self.X, self.result)))
+        return self.out
 
 
 def solve_triangular(

@@ -2,18 +2,18 @@
 
 from scipy.linalg import LinAlgError
 
-from commla.algorithms.factored import Factored
 from commla.algorithms.lu import lu
 from commla.algorithms.reductions import hermitian_norm
-from commla.algorithms.triangle import keep_band, mirror_lower
-from commla.algorithms.triangular import Triangle
+from commla.algorithms.solve import Factored
+from commla.algorithms.trapezoid import keep_band, mirror_lower
+from commla.algorithms.trsm import Triangle
 from commla.backend.swaps import order_after
 from commla.checks import Call
-from commla.comm.shards import Shards
 from commla.layout.grid import GridShape
 from commla.linalg.factors import cholesky_factor
 from commla.linalg.norms import matrix_norm
 from commla.linalg.solves import require_regular
+from commla.transfer.view import MatrixView
 
 ALIASES = {
     None: "general",
@@ -49,19 +49,19 @@ class Structure:
         call.depends_on(assume_a=name, lower=bool(lower))
         return Structure(name, bool(lower))
 
-    def impose(self, A: Shards) -> None:
+    def impose(self, A: MatrixView) -> None:
         """Overwrite the entries that are not read with those that the structure implies."""
         if self.name in BANDS:
             keep_band(A, *BANDS[self.name])
         if self.is_mirrored:
             mirror_lower(A if self.lower else A.T, conjugate=self.name == "hermitian")
 
-    def norm(self, A: Shards) -> float:
+    def norm(self, A: MatrixView) -> float:
         """The 1-norm."""
         return hermitian_norm(A if self.lower else A.T) if self.is_definite else matrix_norm(A, 1)
 
     def factor(
-        self, A: Shards, out: Shards | None, overwrite: bool, grid: GridShape | None
+        self, A: MatrixView, out: MatrixView | None, overwrite: bool, grid: GridShape | None
     ) -> Factored:
         """Raises LinAlgError if the factors would be singular."""
         if self.is_definite:

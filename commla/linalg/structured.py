@@ -8,15 +8,15 @@ from typing import Any
 
 import numpy as np
 
-from commla.algorithms import symmetric
+from commla.algorithms import syrk
 from commla.algorithms.trapezoid import transfer_lower
-from commla.algorithms.triangular import Triangle
-from commla.algorithms.triangular_product import multiply_triangular, symmetric_product
+from commla.algorithms.trmm import multiply_triangular, symmetric_product
+from commla.algorithms.trsm import Triangle
 from commla.checks import Call
-from commla.comm.shards import Shards
-from commla.comm.tasks import finish
-from commla.comm.transfer import Move, transfer
 from commla.matrix import DistMatrix, wrap
+from commla.runtime.tasks import finish
+from commla.transfer.moves import Move, transfer
+from commla.transfer.view import MatrixView
 
 
 def rank_k_update(
@@ -34,7 +34,7 @@ def rank_k_update(
         keywords = _keywords(call, lower, conjugate, alpha, beta, real=("alpha", "beta"))
         C = _output(call, out, (A.shape[0], A.shape[0]), keywords, A)
         A = call.apart(A, C)
-    symmetric.rank_k_update(A, C, **keywords)
+    syrk.rank_k_update(A, C, **keywords)
     return out
 
 
@@ -56,7 +56,7 @@ def rank_2k_update(
         keywords = _keywords(call, lower, conjugate, alpha, beta, real=("beta",))
         C = _output(call, out, (A.shape[0], A.shape[0]), keywords, A, B)
         A, B = call.apart(A, C), call.apart(B, C)
-    symmetric.rank_2k_update(A, B, C, **keywords)
+    syrk.rank_2k_update(A, B, C, **keywords)
     return out
 
 
@@ -129,7 +129,7 @@ def transform_triangle(
     return out
 
 
-def _factors(call: Call, a: DistMatrix, b: DistMatrix) -> tuple[Shards, Shards]:
+def _factors(call: Call, a: DistMatrix, b: DistMatrix) -> tuple[MatrixView, MatrixView]:
     A, B = call.square("a", a), call.matrix("b", b)
     if A.shape[1] != B.shape[0]:
         raise ValueError(f"shapes of a {A.shape} and b {B.shape} do not align")
@@ -153,19 +153,23 @@ def _keywords(
     return {"lower": bool(lower), "conjugate": bool(conjugate), **scalars}
 
 
-def _dtype(keywords: dict[str, Any], operands: tuple[Shards, ...]) -> np.dtype[Any]:
+def _dtype(keywords: dict[str, Any], operands: tuple[MatrixView, ...]) -> np.dtype[Any]:
     return np.result_type(*(M.dtype for M in operands), keywords["alpha"], keywords["beta"])
 
 
 def _output(
-    call: Call, out: DistMatrix, shape: tuple[int, int], keywords: dict[str, Any], *operands: Shards
-) -> Shards:
+    call: Call,
+    out: DistMatrix,
+    shape: tuple[int, int],
+    keywords: dict[str, Any],
+    *operands: MatrixView,
+) -> MatrixView:
     return call.output(out, shape, _dtype(keywords, operands))
 
 
 def _result(
-    call: Call, out: DistMatrix | None, keywords: dict[str, Any], A: Shards, B: Shards
-) -> Shards:
+    call: Call, out: DistMatrix | None, keywords: dict[str, Any], A: MatrixView, B: MatrixView
+) -> MatrixView:
     """`out`, or else a new matrix in the layout of B."""
     if out is None:
         return B.new(dtype=_dtype(keywords, (A, B)), row_major=B.row_major)

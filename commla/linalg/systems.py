@@ -10,14 +10,14 @@ from commla.algorithms.condition import estimate_condition
 from commla.algorithms.inverse import sweep_plan
 from commla.algorithms.pattern import find_pattern
 from commla.checks import Call
-from commla.comm.tasks import finish
-from commla.comm.transfer import Move, transfer
 from commla.linalg.inversion import invert, invert_if_definite
 from commla.linalg.mixed import SolveReport, solve_mixed
 from commla.linalg.norms import matrix_norm
-from commla.linalg.right_hand_side import RightHandSide, System
+from commla.linalg.solves import RightHandSide, System
 from commla.linalg.structure import Structure
 from commla.matrix import DistMatrix
+from commla.runtime.tasks import finish
+from commla.transfer.moves import Move, transfer
 
 
 def solve(

@@ -16,12 +16,12 @@ from commla.algorithms.planning import plan_within_limit
 from commla.algorithms.qr import qr
 from commla.algorithms.svd import right_singular_vectors, tall_svd
 from commla.checks import Call
-from commla.comm.profile import phase
-from commla.comm.progress import tracked
-from commla.comm.shards import Shards
 from commla.creation import random
 from commla.matrix import DistMatrix
-from commla.plan.svds import SVDSPlan, plan_svds
+from commla.runtime.profile import phase
+from commla.runtime.progress import tracked
+from commla.transfer.view import MatrixView
+from commla.tuning.svds import SVDSPlan, plan_svds
 
 SOLVERS = ("arpack", "lobpcg", "propack")
 ROUNDINGS = 4  # in the SVD of a square, for each √order
@@ -128,7 +128,7 @@ def svds(
         if v0 is not None:
             start[:, :1] = np.reshape(v0, (-1, 1))
         with M.context.workspace.reserve(plan.workspace_bytes):
-            basis = _iterate(M, start.shards, plan, k, tol, rounds)
+            basis = _iterate(M, start.view, plan, k, tol, rounds)
     U, s, V = _triplets(M, basis or right_singular_vectors(M)[:, :k])
     U, V = (V, U) if wide else (U, V)
     if not return_singular_vectors:
@@ -138,8 +138,8 @@ def svds(
 
 
 def _iterate(
-    A: Shards, start: Shards, plan: SVDSPlan, k: int, tol: float, rounds: int
-) -> Shards | None:
+    A: MatrixView, start: MatrixView, plan: SVDSPlan, k: int, tol: float, rounds: int
+) -> MatrixView | None:
     """The `k` right singular vectors, or None once the full SVD would have been cheaper."""
     lanczos = Lanczos(A, start, plan.capacity)
     epsilon, steps, looked, previous = float(np.finfo(A.dtype).eps), 0, 0, np.inf
@@ -169,7 +169,7 @@ def _iterate(
     return lanczos.right_vectors(ritz, k)
 
 
-def _triplets(A: Shards, basis: Shards) -> tuple[DistMatrix, Any, DistMatrix]:
+def _triplets(A: MatrixView, basis: MatrixView) -> tuple[DistMatrix, Any, DistMatrix]:
     """The best `A V = U s` with V in the span of the basis, in rising order."""
     k = basis.shape[1]
     V, _ = qr(basis, k)

@@ -9,9 +9,8 @@ import numpy as np
 from commla.backend import Array
 from commla.checks import Call
 from commla.scalapack.blacs import ProcessGrid
-from commla.scalapack.descriptors import IllegalEntry, read_descriptor
+from commla.scalapack.descriptors import IllegalEntry, Submatrix, read_descriptor
 from commla.scalapack.signatures import LETTERS, Operand, Routine
-from commla.scalapack.submatrix import Submatrix
 
 CONTEXT_ENTRY = 2  # of a descriptor, counted from one
 

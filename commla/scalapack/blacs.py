@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from commla.checks import Call, require_unmasked
-from commla.comm.mpi import MPI, Comm
 from commla.layout.constructors import block_cyclic, integers
+from commla.runtime.mpi import MPI, Comm
 
 OUTSIDE = -1
 """The context on a rank that is not in the grid."""

@@ -7,15 +7,14 @@ import numpy as np
 
 from commla.backend import backend_of
 from commla.checks import Call
-from commla.comm.mpi import MPI
-from commla.comm.shards import Shards
 from commla.layout.layout import Layout
+from commla.runtime.mpi import MPI
 from commla.scalapack.arguments import Arguments, Grids
-from commla.scalapack.descriptors import dealt_layout
+from commla.scalapack.descriptors import Submatrix, dealt_layout
 from commla.scalapack.pivots import Pivots
 from commla.scalapack.signatures import LOCAL, WITHOUT_STEPS, Routine
-from commla.scalapack.submatrix import Submatrix
 from commla.scalapack.workspace import getri_workspace
+from commla.transfer.view import MatrixView
 
 QUERY = -1
 
@@ -90,13 +89,13 @@ class Invocation:
 
     def _make_views(
         self, call: Call, layouts: dict[str, Layout], devices: set[str]
-    ) -> dict[str, Shards]:
+    ) -> dict[str, MatrixView]:
         """Returns the operands as stored, and gives the translation their `trans` views."""
         if len(devices) > 1:
             raise ValueError(f"the arrays must be on one device, got {sorted(devices)}")
         context, backend = call.place_on(min(devices, default="cpu"))
         dtype = self.routine.dtype
-        stored = {x: Shards(context, backend, layouts[x], dtype, {}) for x in layouts}
+        stored = {x: MatrixView(context, backend, layouts[x], dtype, {}) for x in layouts}
         for x, (place, view) in self.parts.items():
             shape = layouts[x].cell_shape(place.cell)
             stored[x].cells[place.cell] = backend.allocate(shape, dtype) if view is None else view
@@ -112,7 +111,7 @@ class Invocation:
             self.values[operand.name.upper()] = M if trans == "N" else M.T if trans == "T" else M.H
         return stored
 
-    def _pivots(self, A: Shards) -> Pivots:
+    def _pivots(self, A: MatrixView) -> Pivots:
         ipiv = Pivots(self.given["ipiv"], self.parts["a"].place, A)
         if not self.routine.parameters["ipiv"].written:
             if not ipiv.are_rows():

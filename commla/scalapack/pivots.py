@@ -7,9 +7,9 @@ import numpy as np
 from commla.backend import backend_of
 from commla.backend.swaps import order_after
 from commla.checks import require_unmasked
-from commla.comm.shards import Shards
 from commla.layout.axis import Indices
-from commla.scalapack.submatrix import Submatrix
+from commla.scalapack.descriptors import Submatrix
+from commla.transfer.view import MatrixView
 
 
 class Pivots:
@@ -17,7 +17,7 @@ class Pivots:
 
     all_swaps: Indices  # of those rows, once they have been stored or collected
 
-    def __init__(self, ipiv: Any, place: Submatrix, A: Shards) -> None:
+    def __init__(self, ipiv: Any, place: Submatrix, A: MatrixView) -> None:
         require_unmasked("ipiv", ipiv)
         rows = A.layout.rows.indices(place.cell[0])
         self.rows = rows[rows < min(A.shape)]
@@ -48,7 +48,7 @@ class Pivots:
         """Collective. Each column of the grid has a copy of `ipiv`, and they must be equal."""
         extremes = np.full((2, self.count), -self.count, np.int64)
         extremes[:, self.rows] = self.swaps, -self.swaps
-        highest, negated_lowest = self.context.combine(extremes, "max")
+        highest, negated_lowest = self.context.allreduce(extremes, "max")
         if len(differing := np.flatnonzero(highest != -negated_lowest)):
             i, first = differing[0], self.first_row
             raise ValueError(

@@ -5,8 +5,8 @@ commla uses none of it, but a program may size one buffer for calls that ScaLAPA
 
 import math
 
+from commla.scalapack.descriptors import Submatrix
 from commla.scalapack.indices import numroc
-from commla.scalapack.submatrix import Submatrix
 
 
 def getri_workspace(A: Submatrix) -> dict[str, int]:

@@ -1,4 +1,4 @@
-"""What combine.cu does with its table, in NumPy."""
+"""What axpby.cu does with its table, in NumPy."""
 
 import re
 

@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 from mpi4py import MPI
 
-from commla.comm.tasks import wait
+from commla.runtime.tasks import wait
 
 from . import streams
 

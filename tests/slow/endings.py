@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from commla.comm.mpi import library_version
 from commla.io import npy
+from commla.runtime.mpi import library_version
 
 from ..launch import DEFAULTS, ROOT, mpiexec, run
 from ..test_jobs import python
@@ -261,7 +261,7 @@ def test_mpi4pys_own_abort_is_not_put_off():
 
 def test_a_long_wait_is_reported_once():
     script = """
-        from commla.comm import partners
+        from commla.runtime import partners
         partners.PATIENCE_SECONDS = 1
         other = world.Dup()
         for call in lambda: commla.norm(A), lambda: commla.eye(2, comm=other):

@@ -49,7 +49,7 @@ def test_a_clean_environment_runs_the_readme(tmp_path, source):
 
     (installed,) = tmp_path.glob("env/lib/*/site-packages/commla")
     tracked = output("git", "ls-tree", "-r", "--name-only", "HEAD", cwd=ROOT / "commla").split()
-    assert files(installed) == set(tracked) >= {"py.typed", "backend/cuda/combine.cu"}
+    assert files(installed) == set(tracked) >= {"py.typed", "backend/cuda/axpby.cu"}
 
     script = re.search(r"(?s)```python\n(.*?)```", (ROOT / "README.md").read_text())[1]
     (tmp_path / "job.py").write_text(f"{script}assert residual < 1e-9 and x.comm.size == 2\n")

@@ -26,7 +26,7 @@ CALLS = [
 def test_a_rank_without_address_space(call):
     script = f"""
         import resource, commla
-        from commla.comm import node
+        from commla.runtime import node
         A = commla.random((3000, 3000))
         commla.add_to_diagonal(A, 3000)
         B, before = A.copy(), commla.norm(A)
@@ -50,7 +50,7 @@ def test_a_rank_without_address_space(call):
 
 LEAVE_ROOM = """
 import resource, commla
-from commla.comm import node
+from commla.runtime import node
 from mpi4py import MPI
 
 def leave_room(megabytes):

@@ -16,10 +16,10 @@ from numpy.typing import NDArray
 from commla.backend.base import Array, Backend, Copy, DType
 from commla.backend.blas import is_column_major, operand, triangular_operands
 from commla.backend.copy import span
-from commla.backend.cuda import nccl, offload, pinned, streams
-from commla.backend.cuda.combine import combine
-from commla.backend.cuda.ferry import Ferry
+from commla.backend.cuda import nccl, offload, staging, streams
+from commla.backend.cuda.axpby import axpby
 from commla.backend.cuda.libraries import Libraries
+from commla.backend.cuda.staging import StagedCopy
 from commla.backend.swaps import order_after
 from commla.layout.axis import Indices, paired
 
@@ -45,9 +45,9 @@ class CudaBackend(Backend):
     message_bytes = 16 << 20  # takes far longer to cross a bus than Python takes to send it
 
     nccl = nccl
-    PinnedPool = pinned.PinnedPool
-    start_upload = staticmethod(pinned.start_upload)
-    start_download = staticmethod(pinned.start_download)
+    PinnedPool = staging.PinnedPool
+    start_upload = staticmethod(staging.start_upload)
+    start_download = staticmethod(staging.start_download)
     synchronize = staticmethod(streams.synchronize)
 
     def __init__(self, number: int) -> None:
@@ -69,8 +69,8 @@ class CudaBackend(Backend):
         self._streams.follow_caller()
 
     @cached_property
-    def ferry(self) -> Ferry:
-        return Ferry()
+    def staging(self) -> StagedCopy:
+        return StagedCopy()
 
     @property
     def _libraries(self) -> Libraries:
@@ -104,14 +104,14 @@ class CudaBackend(Backend):
         if a.ndim != 2 or a.size == 0:
             return a.get()
         values = np.empty(a.shape, a.dtype, "F" if is_column_major(a) else "C")
-        self.ferry.download(a, values)
+        self.staging.download(a, values)
         return values
 
     def from_host(self, a: NDArray[Any]) -> Array:
         if a.ndim != 2 or a.size == 0:
             return cupy.asarray(a.copy())  # the upload may still be reading when this returns
         distinct = a[tuple(slice(None if stride else 1) for stride in a.strides)]
-        values = self.ferry.upload(distinct)
+        values = self.staging.upload(distinct)
         return values if values.shape == a.shape else cupy.broadcast_to(values, a.shape)
 
     def _outline(self, a: Array) -> NDArray[Any]:
@@ -130,9 +130,9 @@ class CudaBackend(Backend):
     def as_bytes(self, a: Array) -> Array:
         return cupy.ndarray((a.nbytes,), np.uint8, a.data)
 
-    def combine(self, copies: list[Copy]) -> None:
+    def axpby(self, copies: list[Copy]) -> None:
         for _, batch in groupby(copies, itemgetter(0)):
-            combine(list(batch))
+            axpby(list(batch))
 
     def _in_columns(self, a: Array) -> Array:
         """A column-major copy."""
@@ -212,8 +212,8 @@ class CudaBackend(Backend):
     def _move_rows(self, a: Array, sources: Indices, targets: Indices) -> None:
         rows = self.allocate((len(sources), a.shape[1]), a.dtype, row_major=not is_column_major(a))
         places, cols = np.arange(len(sources)), span(a.shape[1])
-        combine([(0, a, rows, paired(sources, places), cols, 1, 0, False)])
-        combine([(0, rows, a, paired(places, targets), cols, 1, 0, False)])
+        axpby([(0, a, rows, paired(sources, places), cols, 1, 0, False)])
+        axpby([(0, rows, a, paired(places, targets), cols, 1, 0, False)])
 
 
 def _copy_lower(source: Array, target: Array) -> None:

@@ -88,8 +88,8 @@ def gemm(
         if step.cols.start == 0:
             if step.inner.start == step.block.start:
                 resident.clear()
-            resident[step.inner.start] = gpu.ferry.upload(a[step.rows, step.inner])
-        return resident[step.inner.start], gpu.ferry.upload(b[step.inner, step.cols])
+            resident[step.inner.start] = gpu.staging.upload(a[step.rows, step.inner])
+        return resident[step.inner.start], gpu.staging.upload(b[step.inner, step.cols])
 
     steps = _steps(m, n, k, tiling)
     x, y = operands(steps[0])
@@ -103,11 +103,11 @@ def gemm(
             if following:
                 x, y = operands(following)
             for _ in range(len(finished) if last else min(1, len(finished))):
-                gpu.ferry.download(*finished.popleft())
+                gpu.staging.download(*finished.popleft())
         if last:
             share = -(-target.shape[1] // len(_cut(now.block, tiling.step)))
             keep = beta if now.block.start == 0 else 1
             for cols in _cut(slice(0, target.shape[1]), share):
                 finished.append((panel[:, cols], target[:, cols], keep))
     while finished:
-        gpu.ferry.download(*finished.popleft())
+        gpu.staging.download(*finished.popleft())

@@ -1,0 +1,122 @@
+"""Solving with a triangle, or multiplying by it: in place, right-looking, with a look-ahead.
+
+One plan serves all block rows. For a few columns it leaves the triangle where it is, and partial
+sums travel; for many, the triangle travels to the columns.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+from itertools import pairwise
+from typing import NamedTuple
+
+from commla.algorithms.planning import allocating, plan_within_limit, room
+from commla.algorithms.update import Work, perform, product_pieces
+from commla.runtime.options import current_options
+from commla.runtime.profile import phase
+from commla.runtime.progress import tracked
+from commla.runtime.tasks import finish, look_ahead
+from commla.transfer.moves import Move, fetch, pipeline, transfer
+from commla.transfer.view import MatrixView
+from commla.tuning.trsm import SolvePlan, plan_solve
+
+
+class Triangle(NamedTuple):
+    """One triangle of a matrix; the other is not read, nor is a `unit` diagonal."""
+
+    T: MatrixView
+    lower: bool
+    unit: bool = False
+
+
+@phase("triangular solve")
+def solve_triangular(triangles: Sequence[Triangle], B: MatrixView) -> None:
+    """B = T^-1 B, for each triangle in turn."""
+    apply_triangles(triangles, B, True)
+
+
+def apply_triangles(triangles: Sequence[Triangle], B: MatrixView, inverse: bool) -> None:
+    """B = T B, or T^-1 B, for each of one or two triangles of a matrix in turn."""
+    if 0 in B.shape or not triangles:
+        return
+    if B.conj:
+        triangles, B = [t._replace(T=t.T.conjugate()) for t in triangles], B.conjugate()
+    T, context, columns = triangles[0].T, B.context, B.shape[1]
+    job = T.dtype != B.dtype or T.conj, inverse, current_options().block_size
+    plan = plan_within_limit(context, partial(plan_solve, T.layout, B.layout, B.dtype, job))
+    if plan.workspace_bytes > room(context) and columns > 1:
+        for half in B[:, : columns // 2], B[:, columns // 2 :]:  # no column depends on another
+            apply_triangles(triangles, half, inverse)
+        return
+    # A plan that is made for where the first triangle lies doesn't suit the second.
+    count = len(triangles) if plan.suits_any_triangle else 1
+    sums, is_layered = B, plan.sums.owners.partial
+    with allocating(context, plan.sums if plan.copy_bytes else None, plan.panel_bytes, B.backend):
+        if plan.sums != B.layout:
+            sums = B.new(plan.sums, row_major=B.row_major, zeroed=is_layered)
+    with pipeline(context):
+        if sums is not B:
+            finish(transfer(Move(B, sums)))
+        for triangle in triangles[:count]:
+            _sweep(triangle, sums, B if is_layered else sums, inverse, plan)
+        if sums is not B and not is_layered:
+            finish(transfer(Move(sums, B)))
+    del sums
+    apply_triangles(triangles[count:], B, inverse)
+
+
+def _sweep(
+    triangle: Triangle, B: MatrixView, X: MatrixView, inverse: bool, plan: SolvePlan
+) -> None:
+    """X = T^-1 B, or T B. B is overwritten, and is X itself unless it is in partial sums."""
+    T, lower, unit = triangle
+    n, backend = T.shape[0], B.backend
+    kernel = backend.solve_triangular if inverse else backend.multiply_triangular
+    is_in_place = X is B and plan.grid.shape[0] == 1
+
+    async def block_row(k: slice) -> tuple[MatrixView, MatrixView]:
+        """Finish X1. Returns T21, and what it multiplies, at the ranks that update with them."""
+        solvers, diagonal = plan.solvers(k)
+        T11, X1 = await fetch((T[k, k], diagonal), (B[k], solvers), dtype=B.dtype)
+        factor = X1 if inverse else X1.copy()
+        # X1 = T11^-1 B1, or T11 B1
+        if T11.cells:
+            kernel(T11.local, X1.local, lower=lower, unit=unit, conj=T11.conj)
+        stored = () if is_in_place else [Move(X1, X[k])]
+        rest = slice(k.stop, n) if lower else slice(0, k.start)
+        if rest.start == rest.stop:
+            await transfer(*stored)
+            return T11, X1
+        left, right = plan.left[rest, k], plan.right[k, :]
+        T21, factor = await fetch(
+            (T[rest, k], left), (factor, right), dtype=B.dtype, also=stored, background=True
+        )
+        return T21, factor
+
+    def update(rows: slice, T21: MatrixView, first: int, factor: MatrixView) -> Work:
+        """B2 -= T21 X1, or B2 += T21 B1, in some of the rows; T21 starts at row `first`."""
+        for (i, _), b in B.cells.items():
+            mine = B.layout.rows.local_slice(i, rows.start, rows.stop)
+            skipped = B.layout.rows.below(i, first)
+            t = T21.local[mine.start - skipped : mine.stop - skipped]
+            if t.size:
+                yield from product_pieces(backend, t, factor.local, b[mine], sign, 1, T21.conj)
+
+    # A solved row is needed by the later ones, and a product needs the rows before they change.
+    sign, blocks = (
+        -1 if inverse else 1,
+        [slice(k, min(n, k + plan.width)) for k in range(0, n, plan.width)],
+    )
+    if lower != inverse:
+        blocks.reverse()
+    T21, factor = finish(block_row(blocks[0]))
+    for k, ahead in tracked(list(pairwise(blocks)), "triangle", B.context.rank):
+        first, last = (k.stop, n) if lower else (0, k.start)
+        rest = slice(first, last)
+        if inverse:  # first the next block row, and the rest while that is solved
+            perform(update(ahead, T21, first, factor))
+            rest = slice(ahead.stop, n) if lower else slice(0, ahead.start)
+        work = update(rest, T21, first, factor) if first < last else iter(())
+        T21, factor = look_ahead(block_row(ahead), work, backend)
+    if not inverse and len(blocks) > 1:
+        first, last = (blocks[-1].stop, n) if lower else (0, blocks[-1].start)
+        perform(update(slice(first, last), T21, first, factor))

@@ -1,1 +1,0 @@
-"""Everything that reaches other ranks; the only user of mpi4py."""

@@ -1,1 +1,0 @@
-"""The ways a message's bytes get from one rank to another."""

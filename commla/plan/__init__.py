@@ -1,1 +1,0 @@
-"""Pure decisions and their cost. Every rank reaches the same plan without communicating."""

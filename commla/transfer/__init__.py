@@ -1,0 +1,1 @@
+"""The engine that moves all matrix data between layouts."""

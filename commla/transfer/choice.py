@@ -1,0 +1,51 @@
+"""Which transport carries a transfer. All ranks choose alike."""
+
+from commla.backend import HOST, Backend
+from commla.runtime.arena import MIN_SLOTS, Arena
+from commla.runtime.context import Context
+from commla.runtime.gpus import GpuContext, connect
+from commla.runtime.workspace import MAX_CHUNK_BYTES, Budget
+from commla.transfer.gpu_transports import DirectTransport, NcclTransport, StagedTransport
+from commla.transfer.transports import MessageTransport, SharedMemoryTransport
+
+Transport = MessageTransport | NcclTransport
+
+ARENA_BYTES = 32 << 10  # for each rank; the first matrix so large makes the nodes share memory
+
+
+def transport_for(context: Context, backend: Backend, nbytes: int) -> Transport:
+    """For a matrix of `nbytes`. Collective."""
+    if backend is not HOST:
+        return _between_gpus(connect(context), Budget.within(context.memory_limit, backend))
+    context = context.host
+    resolved = context.resolved
+    is_due = not context.has_sought_arena and nbytes >= ARENA_BYTES * context.size
+    if is_due and (room := _shared_bytes(context)):
+        context.arena, context.has_sought_arena = Arena.create(context.comm, room), True
+        resolved.transport = None
+    if resolved.transport is None:
+        resolved.transport = _between_hosts(context)
+    return resolved.transport
+
+
+def _shared_bytes(context: Context) -> int:
+    """Half of the buffers' share, if the options allow shared memory and some node could use it."""
+    resolved = context.resolved
+    room = resolved.budget.slots * resolved.budget.chunk_bytes
+    is_wanted = resolved.options.shared_memory and resolved.topology.node_count < context.size
+    return room if is_wanted and room >= MIN_SLOTS * MAX_CHUNK_BYTES else 0
+
+
+def _between_hosts(context: Context) -> Transport:
+    arena, resolved = context.arena, context.resolved
+    if arena and _shared_bytes(context):
+        near = frozenset(resolved.neighbours & arena.slots_of.keys())
+        return SharedMemoryTransport(context.comm, context.pool, resolved.budget, arena, near)
+    return MessageTransport(context.comm, HOST, context.pool, resolved.budget)
+
+
+def _between_gpus(gpus: GpuContext, budget: Budget) -> Transport:
+    name = gpus.transport
+    if name == "nccl":
+        return NcclTransport(gpus)
+    return (DirectTransport if name == "mpi" else StagedTransport)(gpus, budget)

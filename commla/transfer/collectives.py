@@ -1,0 +1,118 @@
+"""Running a collective on flat vectors: through the transfer engine, or by MPI's own routine."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import pairwise, zip_longest
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from commla.backend import Array, Backend
+from commla.runtime import traffic
+from commla.runtime.context import Context
+from commla.runtime.mpi import MPI
+from commla.runtime.tasks import finish
+from commla.runtime.workspace import Budget
+from commla.transfer.choice import transport_for
+from commla.transfer.collective_steps import Collective, Role, Route, Span, plan_collective
+
+UFUNCS = {"sum": "add", "max": "maximum", "min": "minimum"}
+
+
+def run(
+    context: Context, backend: Backend, job: Collective, op: str, x: Array, work: Array
+) -> None:
+    """Sums start from `x`, which is only read, and copies from `work`. Both are of full length."""
+    chunk_bytes = Budget.within(context.memory_limit, backend).chunk_bytes
+    transport = transport_for(context, backend, work.nbytes)
+    vectors = _Vectors(x, work, getattr(backend.xp, UFUNCS[op]))
+    for routes in plan_collective(job, context.rank, context.topology, chunk_bytes):
+        schedule = _Schedule(routes, vectors, chunk_bytes // work.itemsize)
+        context.partners.begin_step()
+        finish(transport.carry(context, schedule, False))
+
+
+class _Vectors(NamedTuple):
+    x: Array
+    work: Array
+    ufunc: Any
+
+
+class _Message:
+    """As a matrix's message, but of any dtype, and reduced by a ufunc."""
+
+    def __init__(self, turn: int, route: Route, spans: list[Span], vectors: _Vectors) -> None:
+        self.order, self.peers = (turn, 0, route.sender), route.peers
+        self.origin = self.sender = route.sender
+        self.spans, self.vectors = spans, vectors
+        self.nbytes = sum([stop - start for start, stop, _ in spans]) * vectors.work.itemsize
+
+    def source_bytes(self) -> Array | None:
+        return self._held(*self.spans[0]).view(np.uint8) if len(self.spans) == 1 else None
+
+    def target_bytes(self) -> Array | None:
+        return self.source_bytes() if self.spans[0][2] is Role.COPY else None
+
+    def pack(self, buffer: Array) -> None:
+        for span, values in self._contents(buffer):
+            values[...] = self._held(*span)
+
+    def unpack(self, buffer: Array) -> None:
+        _, work, ufunc = self.vectors
+        for (start, stop, role), values in self._contents(buffer):
+            if role is Role.COPY:
+                work[start:stop] = values
+            else:
+                ufunc(self._held(start, stop, role), values, out=work[start:stop])
+
+    def _held(self, start: int, stop: int, role: Role) -> Array:
+        return (self.vectors.x if role is Role.INPUT else self.vectors.work)[start:stop]
+
+    def _contents(self, buffer: Array) -> Iterator[tuple[Span, Array]]:
+        values = buffer[: self.nbytes].view(self.vectors.work.dtype)
+        for span in self.spans:
+            yield span, values[: span[1] - span[0]]
+            values = values[span[1] - span[0] :]
+
+
+class _Schedule(NamedTuple):
+    routes: list[Route]
+    vectors: _Vectors
+    most: int  # entries in a message
+
+    def outgoing(self) -> Iterator[_Message]:
+        return self._in_turns([route for route in self.routes if route.peers])
+
+    def incoming(self) -> Iterator[_Message]:
+        return self._in_turns([route for route in self.routes if not route.peers])
+
+    def _in_turns(self, routes: list[Route]) -> Iterator[_Message]:
+        for turn, loads in enumerate(zip_longest(*(route.loads(self.most) for route in routes))):
+            for route, spans in zip(routes, loads, strict=True):
+                if spans:
+                    yield _Message(turn, route, spans, self.vectors)
+
+
+def run_mpi(context: Context, job: Collective, op: str, x: Array, work: Array) -> None:
+    """The same for host vectors, by MPI's own routine."""
+    comm, operation, rank = context.comm, getattr(MPI, op.upper()), context.rank
+    source = MPI.IN_PLACE if x is work else x
+    if job.name == "allreduce":
+        comm.Allreduce(source, work, operation)
+    elif job.name == "reduce":
+        comm.Reduce(source if rank == job.root else x, work, operation, job.root)
+    elif job.name == "bcast":
+        comm.Bcast(work, job.root)
+    else:
+        counts = [last - first for first, last in pairwise(job.bounds)]
+        if job.name == "allgather":
+            comm.Allgatherv(MPI.IN_PLACE, [work, counts])
+        else:
+            comm.Reduce_scatter(x, work[job.bounds[rank] : job.bounds[rank + 1]], counts, operation)
+    if traffic.is_counted():  # MPI does not say what it sent, so count the least that would do
+        least = job._replace(algorithm="hierarchical")
+        for routes in plan_collective(least, rank, context.topology, max(1, work.nbytes)):
+            for route in routes:
+                nbytes = sum(stop - start for start, stop, _ in route.spans) * work.itemsize
+                traffic.record(nbytes, route.peers, context.resolved.neighbours)

@@ -1,0 +1,118 @@
+"""The engine that moves all matrix data: any layout to any layout, copied or summed.
+
+Compiled, so that a rank with no part in a transfer pays almost nothing.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from cython import bint, cfunc
+
+from commla.layout.layout import Layout
+from commla.runtime.context import Context
+from commla.runtime.profile import transferring
+from commla.runtime.tasks import Task, finish, keep_for_ever
+from commla.transfer.choice import transport_for
+from commla.transfer.execute import drain
+from commla.transfer.routes import router_for
+from commla.transfer.schedule import Move, Schedule
+from commla.transfer.view import MatrixView
+
+__all__ = ["Move", "fetch", "pipeline", "transfer"]
+
+
+@transferring
+async def transfer(*moves: Move, background: bint = False) -> None:
+    """Carry out moves in one round. A `background` one, seldom polled, keeps more under way."""
+    if moves:
+        schedule = _schedule(moves[0].source)
+        for move in moves:
+            schedule.add(move)
+        if task := _carrying(schedule, moves, background):
+            await task
+
+
+@transferring
+async def fetch(
+    *wanted: tuple[MatrixView, Layout],
+    dtype: np.dtype[Any] | None = None,
+    borrow: bint = True,
+    also: Sequence[Move] = (),
+    background: bint = False,
+) -> list[MatrixView]:
+    """Each matrix in another layout, its partial sums added up; `also` travels along.
+
+    If it may `borrow`, a cell that is already in place is a view of the source.
+    """
+    schedule, targets, moves = _schedule(wanted[0][0]), [], []
+    for source, layout in wanted:
+        is_summed = source.layout.owners.partial
+        kind = source.dtype if dtype is None else dtype
+        may_borrow = borrow and not is_summed and kind == source.dtype
+        if may_borrow and source.layout == layout:
+            targets.append(source)
+            continue
+        context, backend, row_major = source.context, source.backend, source.row_major
+        target = MatrixView(context, backend, layout, kind, {}, row_major, source.conj)
+        targets.append(target)
+        moves.append(Move(source, target, 1, 1 if is_summed else 0))
+        schedule.add(moves[-1], may_borrow)
+        for cell in layout.owners.cells(context.rank):
+            if cell not in target.cells:
+                shape = layout.cell_shape(cell)
+                target.cells[cell] = backend.allocate(
+                    shape, kind, row_major=row_major, zeroed=is_summed
+                )
+    for move in also:
+        moves.append(move)
+        schedule.add(move)
+    if moves and (task := _carrying(schedule, moves, background)):
+        await task
+    return targets
+
+
+@cfunc
+def _schedule(M: MatrixView) -> Schedule:
+    resolved = M.context.resolved
+    return Schedule(router_for(resolved.topology), M.context.rank, resolved.chunk_bytes)
+
+
+@cfunc
+def _carrying(schedule: Schedule, moves: Sequence[Move], background: bint) -> Task[None] | None:
+    """None if this rank has nothing to do. It still looks for the transport, with the others."""
+    M = moves[0].source
+    context = M.context
+    if context.planned_moves is not None:
+        context.planned_moves += moves
+        return None
+    context.partners.begin_step()
+    transport = transport_for(context, M.backend, M.shape[0] * M.shape[1] * M.dtype.itemsize)
+    return None if schedule.is_empty else transport.carry(context, schedule, background)
+
+
+class pipeline:
+    """A block for the steps of an algorithm. All ranks enter it together.
+
+    Within it, a sender doesn't wait for its neighbours to read what it has put in shared memory.
+    """
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.is_outermost = not context.is_pipelined
+
+    def __enter__(self) -> None:
+        self.context.is_pipelined = True
+
+    def __exit__(self, kind: Any, *_: object) -> None:
+        if not self.is_outermost:
+            return
+        self.context.is_pipelined = False
+        transport = self.context.resolved.transport
+        if kind is not None:  # as in a task: the other ranks are left in the middle of a step
+            if self.context.partners.abandon():
+                keep_for_ever(transport)
+        elif transport and (transport.sending or transport.passing_on):
+            finish(drain(transport))

@@ -1,0 +1,170 @@
+"""Choosing a factorization's plan: which grids and panel widths are worth costing."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from functools import cache, lru_cache, partial
+from typing import NamedTuple
+
+import numpy as np
+
+from commla.layout.axis import Axis, Indices
+from commla.layout.grid import Grid, GridShape, grid_shapes
+from commla.layout.layout import Layout
+from commla.layout.topology import Topology
+from commla.tuning.factor import PANEL_ASPECTS, Factorization, FactorPlan
+from commla.tuning.factor_cost import Candidate, CostModel
+from commla.tuning.flow import Flow, flow
+from commla.tuning.machine import Machine, NoRoomError, best_plan, margin
+from commla.tuning.placement import placements
+
+BLOCKS = (16, 32, 64, 128, 256)
+WIDTHS = (16, 32, 64, 128, 192, 256, 384, 512)
+GPU_SIZES = (512, 1024, 2048)  # further blocks and widths
+# Copies of diagonal blocks move about 10 / panels as much as the panels do, so where bytes matter
+# there are this many panels or more, unless that would make them narrower than NARROW.
+MIN_PANELS, NARROW = 32, 64
+IN_PLACE_BONUS = 0.95  # a working copy doubles the memory, so it must gain more than a little
+LAYER_WEIGHT = 0.1  # sharing a node spares a sum little, unless all its layers do
+
+
+@lru_cache(maxsize=16)
+def plan_factorization(job: Factorization, machine: Machine, shape: GridShape | None) -> FactorPlan:
+    """The fastest plan within the memory limit, on a grid of `shape` if one is given."""
+    model = CostModel(job, machine)
+    candidates = model.shortlist(_shapes(job, machine, shape), _cuts(job, machine))
+    if _may_gather(job, machine, shape):
+        candidates.append(model.candidate(1, 1, 1, *[max(1, *job.a.shape)] * 2))
+    plans: list[FactorPlan] = []
+    placed = cache(partial(_placed, job, machine.topology))  # candidates may differ only in width
+    to_beat, least_cost = math.inf, machine.topology.seconds_per_byte[1]
+    for candidate in sorted(candidates, key=lambda c: c.seconds + c.busiest_bytes * least_cost):
+        # Placing a grid takes time, so leave out those that would lose wherever their ranks were.
+        if IN_PLACE_BONUS * (candidate.seconds + candidate.busiest_bytes * least_cost) > to_beat:
+            break
+        for placement in placed(candidate[:3], candidate.block):
+            for plan in _costed(job, machine, candidate, placement):
+                plans.append(plan)
+                if plan.workspace_bytes <= machine.memory_limit:
+                    to_beat = min(to_beat, margin(machine) * plan.seconds)
+    best = best_plan(plans, machine)
+    if best.workspace_bytes > machine.memory_limit:
+        raise NoRoomError(best.workspace_bytes)
+    return best
+
+
+def _shapes(job: Factorization, machine: Machine, shape: GridShape | None) -> Indices:
+    if shape:
+        return np.array([shape])
+    shapes = _shapes_within(machine.ranks)
+    is_known = (shapes == (*job.a.grid, 1)).all(axis=1).any()
+    if is_known or math.prod(job.a.grid) > machine.ranks:
+        return shapes
+    return np.append(shapes, [(*job.a.grid, 1)], axis=0)
+
+
+@lru_cache(maxsize=4)
+def _shapes_within(ranks: int) -> Indices:
+    """Halving the ranks reaches the grids for a matrix too small to keep them all busy."""
+    return np.concatenate([grid_shapes(ranks >> i) for i in reversed(range(ranks.bit_length()))])
+
+
+def _cuts(job: Factorization, machine: Machine) -> list[tuple[int, int]]:
+    """The pairs of a block size and a panel width."""
+    own = {block for block in (job.a.rows.block, job.a.cols.block) if block}
+    large = GPU_SIZES if machine.gpu else ()
+    blocks, widths = {*BLOCKS, *own, *large}, {*WIDTHS, *large}
+    if job.width:
+        cuts = {(block, job.width) for block in (*blocks, job.width) if job.width % block == 0}
+    else:
+        cuts = {(block, max(1, width // block) * block) for block in blocks for width in widths}
+        if machine.spares_bytes:
+            widest = max(NARROW, min(job.a.shape) // MIN_PANELS)
+            cuts = {
+                (block, width) for block, width in cuts if width <= max(widest, min(own, default=0))
+            }
+    return sorted(cuts)
+
+
+def _may_gather(job: Factorization, machine: Machine, shape: GridShape | None) -> bool:
+    """One rank may leave it all to LAPACK, unless that would take a copy in another order."""
+    copies = machine.gpu or (job.kind == "lu" and job.row_major)
+    # That takes no panels, but a tight limit is no reason to gather the matrix.
+    gathered = (math.prod(job.a.shape) - job.a.largest_cell) * job.dtype.itemsize
+    fits = machine.ranks == 1 or gathered <= machine.memory_limit
+    return (shape == (1, 1, 1) or (shape is None and fits)) and not (job.width or copies)
+
+
+class _Placement(NamedTuple):
+    grid: Grid
+    work: Layout
+    ways: list[Flow]  # in and out
+    seconds_per_byte: float  # of the panels
+
+
+def _placed(
+    job: Factorization, topology: Topology, shape: GridShape, block: int
+) -> list[_Placement]:
+    rows, cols = (Axis.cyclic(job.a.shape[side], block, shape[side]) for side in (0, 1))
+    callers = [job.a] if job.out is None else [job.a, job.out]
+
+    def transfers(grid: Grid) -> list[tuple[Layout, Layout]]:
+        return [(caller, Layout(rows, cols, grid.sums)) for caller in dict.fromkeys(callers)]
+
+    found = []
+    for grid in placements(shape, transfers, (1, 1, LAYER_WEIGHT), topology):
+        flows = {caller: flow(caller, work, topology) for caller, work in transfers(grid)}
+        ways, work = [flows[caller] for caller in callers], Layout(rows, cols, grid.sums)
+        found.append(_Placement(grid, work, ways, _panel_seconds_per_byte(grid, topology)))
+    return found
+
+
+def _costed(
+    job: Factorization, machine: Machine, candidate: Candidate, placement: _Placement
+) -> Iterator[FactorPlan]:
+    """Add the way in and out to an estimate."""
+    pr, pc, _, block, width, batch, spread, stair = candidate[:8]
+    seconds, total, busiest_bytes, panel_bytes, copy_bytes = candidate[8:]
+    grid, work, ways, seconds_per_byte = placement
+    entry_bytes = job.dtype.itemsize / (2 if job.kind == "cholesky" else 1)  # a triangle is half
+    seconds, copying = seconds + busiest_bytes * seconds_per_byte, 0.0
+    for way in ways:
+        total += entry_bytes * way.total
+        seconds += entry_bytes * way.seconds_per_byte
+        copying += entry_bytes * way.most_kept / machine.copy_bytes_per_second
+    aspect = PANEL_ASPECTS[machine.spares_bytes or job.kind == "lu"]
+    plan = partial(FactorPlan, grid, block, width, batch, stair, aspect, spread, work)
+    entries = work.shape[0] * work.shape[1]
+    ragged = work.largest_cell * pr * pc / max(1, entries)
+    yield plan(False, seconds + copying, int(total), int(panel_bytes), int(ragged * copy_bytes))
+    if work == job.scratch:
+        # In place, U's rows cannot go to their final ranks until the end: they travel twice.
+        again = (
+            (job.kind == "lu" and job.out is not None) * (1 - 1 / pr) / 2 * entries * entry_bytes
+        )
+        seconds += again / (pr * pc) / machine.link_bytes_per_second
+        yield plan(True, IN_PLACE_BONUS * seconds, int(total + again), int(panel_bytes), 0)
+
+
+def _panel_seconds_per_byte(grid: Grid, topology: Topology) -> float:
+    """The mean cost of a byte along the grid's sides, where panels and sums travel.
+
+    A copy crosses a tier's links once for each further group on its line of the grid. Of a sum,
+    every term crosses that is not in its receiver's group.
+    """
+    costs, hops = topology.seconds_per_byte, max(1, sum(grid.shape) - 3)
+    seconds = costs[1]
+    if topology.node_count == 1:
+        return seconds
+    for level, groups in enumerate(topology.groups):
+        down, across, deep = (_mean_distinct(groups[grid.ranks], side) for side in range(3))
+        crossings = down - 1 + across - 1 + grid.shape[2] * (1 - 1 / deep)
+        seconds += (costs[level + 2] - costs[level + 1]) * crossings / hops
+    return float(seconds)
+
+
+def _mean_distinct(values: Indices, side: int) -> float:
+    """How many different values a line along one side holds."""
+    lines = np.sort(values.swapaxes(side, 2).reshape(-1, values.shape[side]))
+    return 1 + np.count_nonzero(lines[:, 1:] != lines[:, :-1]) / len(lines)

@@ -1,0 +1,110 @@
+"""The model of the machine that planners rank candidates with, and the rule of choice.
+
+The figures are typical, not measured: a plan must not depend on timing, or results would differ
+from run to run.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Protocol, TypeVar
+
+import numpy as np
+
+from commla.layout.topology import NODE_BYTES_PER_SECOND, Topology
+
+CORE_FLOPS = 80e9  # of a large float64 GEMM
+GEMM_DEPTH = 512  # BLAS cuts k into pieces of about this itself, so a longer one gains nothing
+COPY_BYTES_PER_SECOND = 10e9
+MESSAGE_SECONDS = 15e-6  # Python's part included
+GPU_FLOPS = 50e12
+GPU_COPY_BYTES_PER_SECOND = 1e12
+GPU_GRAIN = 8  # a GPU needs a GEMM with sides this many times longer to be as efficient
+
+
+class Machine(NamedTuple):
+    topology: Topology
+    threads: int = 1
+    memory_limit: int = 1 << 62  # bytes that an algorithm may allocate on each rank
+    gpu: bool = False  # whether GPUs do the arithmetic
+
+    @property
+    def ranks(self) -> int:
+        return self.topology.ranks
+
+    @property
+    def link_bytes_per_second(self) -> float:
+        """Between the farthest ranks."""
+        return 1 / self.topology.seconds_per_byte[self.topology.diameter]
+
+    @property
+    def spares_bytes(self) -> bool:
+        """Whether links are shared or slow enough for fewer bytes to be worth a little time."""
+        return self.link_bytes_per_second <= NODE_BYTES_PER_SECOND / 2
+
+    @property
+    def message_seconds(self) -> float:
+        return MESSAGE_SECONDS + self.topology.latencies[self.topology.diameter]
+
+    @property
+    def copy_bytes_per_second(self) -> float:
+        return GPU_COPY_BYTES_PER_SECOND if self.gpu else COPY_BYTES_PER_SECOND
+
+    @property
+    def grain(self) -> int:
+        return GPU_GRAIN if self.gpu else 1
+
+    def products_per_second(self, dtype: np.dtype[Any]) -> float:
+        """Multiply-adds in a large GEMM. A complex one is four real ones."""
+        real_bytes, cost = (dtype.itemsize // 2, 4) if dtype.kind == "c" else (dtype.itemsize, 1)
+        flops = GPU_FLOPS if self.gpu else CORE_FLOPS * self.threads
+        return flops / 2 * (8 / real_bytes) / cost
+
+    def gemm_slowdown(self, m: float, n: float, k: float) -> float:
+        """An m x n x k GEMM's time over its flops': it also packs A and B and passes over C."""
+        depth = min(k, GEMM_DEPTH * self.grain)
+        return 1 + self.grain * (16 / m + 16 / n + 3 / depth)
+
+
+class NoRoomError(Exception):
+    """No plan fits in the memory limit; the smallest takes `needed` bytes."""
+
+    def __init__(self, needed: float) -> None:
+        super().__init__(needed)
+        self.needed = int(needed)
+
+
+TOLERANCE = 1.1  # the model's times are no better than this
+
+
+class Costed(Protocol):
+    @property
+    def seconds(self) -> float: ...
+    @property
+    def total_bytes(self) -> int: ...
+    @property
+    def workspace_bytes(self) -> int: ...
+
+
+Plan = TypeVar("Plan", bound=Costed)
+
+
+def margin(machine: Machine) -> float:
+    """How much slower than the fastest plan the best one may be."""
+    return TOLERANCE if machine.spares_bytes else 1
+
+
+def score(seconds: float, nbytes: float) -> float:
+    """Among near ties, the planners minimise time × bytes."""
+    return seconds * (nbytes + 1.0)
+
+
+def best_plan(plans: Sequence[Plan], machine: Machine) -> Plan:
+    """The fastest that fits, or else the smallest. Where they matter, bytes break a near tie."""
+    room = max(machine.memory_limit, min(plan.workspace_bytes for plan in plans))
+    fitting = [plan for plan in plans if plan.workspace_bytes <= room]
+    fastest = min(fitting, key=lambda plan: plan.seconds)
+    if not machine.spares_bytes:
+        return fastest
+    near = [plan for plan in fitting if plan.seconds <= TOLERANCE * fastest.seconds]
+    return min(near, key=lambda plan: score(plan.seconds, plan.total_bytes))
