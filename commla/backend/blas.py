@@ -20,7 +20,7 @@ from scipy.linalg import cython_blas, cython_lapack
 cnp.import_array()
 
 _CAPSULES = declare(dict, cython_blas.__pyx_capi__ | cython_lapack.__pyx_capi__)
-PREFIXES = declare(dict, {"f": "s", "d": "d", "F": "c", "D": "z"})
+PREFIXES = {"f": "s", "d": "d", "F": "c", "D": "z"}
 
 # A capsule's name is its C signature, which tells an ILP64 build from the usual one.
 _HAS_LONG_INTEGERS = declare(
