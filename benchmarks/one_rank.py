@@ -108,18 +108,6 @@ class FreeMessages(MPI.Intracomm):
         return MPI.Request()
 
 
-class Stopwatch:
-    """Stands in for `blas.call`, and adds up the time in it."""
-
-    def __init__(self) -> None:
-        self.call, self.seconds = blas.call, 0.0
-
-    def __call__(self, *arguments: Any) -> None:
-        start = perf_counter()
-        self.call(*arguments)
-        self.seconds += perf_counter() - start
-
-
 def shared_node(comm: FreeMessages, _: int) -> Arena:
     """The neighbours' slots are all one piece of memory."""
     noise = np.random.default_rng(0).random(2 * MAX_SLOTS * MAX_CHUNK_BYTES // 8)
@@ -151,13 +139,10 @@ def prepared(name: str, n: int, comm: FreeMessages) -> Any:
 
 def seconds_outside_blas(name: str, n: int, comm: FreeMessages) -> float:
     call = prepared(name, n, comm)
-    with mock.patch.object(blas, "call", Stopwatch()) as in_blas:
-        start = perf_counter()
-        with contextlib.suppress(
-            commla.LinAlgError
-        ):  # noise is not definite; that shows at the end
-            call()
-        return perf_counter() - start - in_blas.seconds
+    start = perf_counter() - blas.seconds_so_far()
+    with contextlib.suppress(commla.LinAlgError):  # noise is not definite, which shows at the end
+        call()
+    return perf_counter() - blas.seconds_so_far() - start
 
 
 def measure(ranks: int, samples: int) -> dict[str, list[float]]:
@@ -167,7 +152,7 @@ def measure(ranks: int, samples: int) -> dict[str, list[float]]:
         comm = FreeMessages()
         comm.size, comm.rank = ranks, (2 * sample + 1) * ranks // (2 * samples) + sample
         for name in TARGETS:
-            seconds_outside_blas(name, n * 7 // 8 + sample, comm)
+            seconds_outside_blas(name, n - BLOCK - sample, comm)
             times[name].append([seconds_outside_blas(name, n + sample, comm) for _ in range(2)])
     return {name: [*map(statistics.median, zip(*times[name], strict=True))] for name in TARGETS}
 

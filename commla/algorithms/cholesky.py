@@ -52,21 +52,20 @@ def _factor(A: MatrixView, factor: MatrixView, plan: FactorPlan) -> list[int]:
             (T,) = await fetch((L11, solvers.diagonal_block(width)))
             if T.cells:
                 A.backend.solve_triangular(T.local, L21.local.T, lower=True, conj=True)
-            moves.append(Move(L21 if L21.row_major else L21.copy(row_major=True), L))
+            moves.append(Move(L21, L))
         await transfer(*moves, background=True)
         if not in_place:
             await transfer(Move(L, factor[below, k]), background=True)
 
     async def adjoint(L: MatrixView, columns: slice) -> MatrixView:
         """L^H, at the ranks that update these columns with it."""
-        LH = L.new(plan.right(A.layout[:, columns].cols, L.shape[1]))
+        LH = L.new(plan.right(A.layout[:, columns].cols, L.shape[1]), row_major=not L.row_major)
         await transfer(Move(L.H, LH), background=True)
         return LH
 
     async def factor_batch(K: slice) -> tuple[MatrixView, MatrixView]:
         """L21 and L21^H of the panels that update the trailing matrix together."""
-        # BLAS packs its operands fastest when k is the direction of memory in both.
-        L = A.new(plan.left(A.layout[K.start + plan.width :, K]), row_major=True)
+        L = A.new(plan.left(A.layout[K.start + plan.width :, K]), row_major=A.row_major)
         for left in range(K.start, K.stop, plan.width):
             k, done = slice(left, min(K.stop, left + plan.width)), left - K.start
             if done:

@@ -18,7 +18,6 @@ from commla.transfer.view import MatrixView
 from commla.tuning.matmul import MatmulPlan, Product, Round, node_sums
 from commla.tuning.matmul_search import plan_matmul
 
-Operands = dict[str, MatrixView]  # a round's tiles of "a" and "b"
 LocalProduct = Callable[[MatrixView, MatrixView, MatrixView, complex, complex], Work]
 """c = alpha a b + beta c, for a rank's tiles."""
 
@@ -56,9 +55,12 @@ def matmul(
 
     # BLAS conjugates only what it also transposes, so an operand in C's order takes a copy.
     order = C is not None and C.row_major
-    converted = [M.dtype != dtype or (M.conj and M.row_major == order) for M in (A, B)]
-    converted.append(C is not None and C.dtype != dtype)
-    job = Product(A.layout, B.layout, None if C is None else C.layout, dtype, tuple(converted))
+    converted = (
+        A.dtype != dtype or (A.conj and A.row_major == order),
+        B.dtype != dtype or (B.conj and B.row_major == order),
+        C is not None and C.dtype != dtype,
+    )
+    job = Product(A.layout, B.layout, None if C is None else C.layout, dtype, converted)
     offloaded = is_offloaded(*A.shape, B.shape[1])
     plan = plan_within_limit(
         context,
@@ -85,26 +87,25 @@ def _run_rounds(
 ) -> None:
     """Each round multiplies local tiles while the next round's are on their way."""
 
-    async def operands(now: Round, held: Operands) -> Operands:
-        needed = {"a": (A, now.a), "b": (B, now.b)}
-        missing = {x: needed[x] for x in "ab" if not held or held[x].layout != needed[x][1]}
-        fetched = await fetch(*missing.values(), dtype=dtype, background=bool(held))
-        return held | dict(zip(missing, fetched, strict=True))
+    async def operands(now: Round, a: MatrixView, b: MatrixView) -> list[MatrixView]:
+        """One that the last round has left in place is not fetched again."""
+        wanted = (a if a.layout == now.a else A, now.a), (b if b.layout == now.b else B, now.b)
+        return await fetch(*wanted, dtype=dtype, background=True)
 
     if plan.grid.sums.partial:  # every layer adds its term
         C.scale(beta)
         beta = 1
     now, later = plan.first_round, islice(plan.rounds(), 1, None)
-    held = finish(operands(now, {}))
+    a, b = finish(fetch((A, now.a), (B, now.b), dtype=dtype))
     for left in tracked(range(plan.round_count)[::-1], "matmul", C.context.rank):
         if now.first and plan.direct:
             tile = C.holding(now.c, {cell: c[now.rows, now.cols] for cell, c in C.cells.items()})
         elif now.first:
             tile = C.new(now.c, dtype, row_major=C.row_major)
         keep = (beta if plan.direct else 0) if now.first else 1
-        work = local(held["a"], held["b"], tile, alpha, keep) if tile.cells else iter(())
+        work = local(a, b, tile, alpha, keep) if tile.cells else iter(())
         if following := left and next(later):
-            held = look_ahead(operands(following, held), work, C.backend)
+            a, b = look_ahead(operands(following, a, b), work, C.backend)
         else:
             perform(work)
         if now.last and plan.sums_in_nodes:

@@ -8,7 +8,6 @@ from functools import partial
 import numpy as np
 
 from commla.backend import HOST, Array, Backend, cuda_backend
-from commla.layout.axis import Indices
 from commla.layout.staircase import Staircase
 from commla.runtime.options import current_options
 from commla.transfer.view import MatrixView
@@ -43,7 +42,7 @@ def product_pieces(
 ) -> Work:
     """c = alpha a b + beta c. The cuts depend on the shape alone, so the bits never vary."""
     m, n = c.shape
-    if backend is not HOST:  # it runs while the host polls
+    if backend is not HOST or max(m, n) < MIN_OFFLOADED_SIDE:  # a GPU runs while the host polls
         yield partial(backend.gemm, a, b, c, alpha, beta, conj_a, conj_b)
         return
     if is_offloaded(m, n, a.shape[1]):
@@ -61,7 +60,7 @@ def product_pieces(
 
 
 class LowerUpdate:
-    """Nothing above the diagonal is written. C is not conjugated, and has one array on a rank."""
+    """Nothing above the diagonal changes. C is not conjugated, and has one array on a rank."""
 
     def __init__(self, C: MatrixView, side: int) -> None:
         self.C = C
@@ -71,20 +70,23 @@ class LowerUpdate:
         self, A: MatrixView, B: MatrixView, left: int, alpha: complex, beta: complex = 1
     ) -> Work:
         """C = alpha A B + beta C, for the columns and the rows of C from `left` on."""
-        backend, layout, conjugates = self.C.backend, self.C.layout, (A.conj, B.conj)
-
-        def add_crossed(a: Array, b: Array, c: Array, tops: Indices) -> None:
-            product = backend.allocate(c.shape, c.dtype, row_major=self.C.row_major)
-            backend.gemm(a, b, product, alpha, 0, *conjugates)
-            backend.add_lower(product, c, tops, beta)
-
+        backend, layout = self.C.backend, self.C.layout
         for cell, c in self.C.cells.items():
             rows = layout.rows.local_slice(cell[0], left, left + A.shape[0])
             cols = layout.cols.local_slice(cell[1], left, left + B.shape[1])
             a, b, c = A.local, B.local, c[rows, cols]
-            for down, across, tops in self._stairs[cell].patches(rows, cols):
-                operands = a[down], b[:, across], c[down, across]
-                if tops is None:
-                    yield from product_pieces(backend, *operands, alpha, beta, *conjugates)
-                else:
-                    yield partial(add_crossed, *operands, tops)
+            patches, tops = self._stairs[cell].patches(rows, cols)
+            small = partial(backend.gemm_lower, a, b, c, alpha, beta, A.conj, B.conj, tops)
+            # A large patch is cut into pieces, and small ones are joined until they make one.
+            first, area = 0, 0
+            for last, (top, bottom, start, stop, crossed) in enumerate(patches.tolist()):
+                if not crossed and min(bottom - top, stop - start) >= MIN_OFFLOADED_SIDE:
+                    yield partial(small, patches[first:last])
+                    operands = a[top:bottom], b[:, start:stop], c[top:bottom, start:stop]
+                    yield from product_pieces(backend, *operands, alpha, beta, A.conj, B.conj)
+                    first, area = last + 1, 0
+                elif (area := area + (bottom - top) * (stop - start)) * MAX_PIECES >= c.size:
+                    yield partial(small, patches[first : last + 1])
+                    first, area = last + 1, 0
+            if first < len(patches):
+                yield partial(small, patches[first:])

@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from commla.backend.blas import is_column_major
 from commla.backend.copy import span
 from commla.layout.axis import Indices, Runs
+from commla.layout.staircase import Patches
 
 Array = Any
 """A two-dimensional array of some backend, with unit stride along one dimension."""
@@ -138,12 +139,6 @@ class Backend(ABC):
         if m and n:
             self.axpby([(0, source, target, span(m), span(n), alpha, beta, conj)])
 
-    def add_lower(self, source: Array, target: Array, tops: Indices, beta: complex) -> None:
-        """target = source + beta target, in each column `j` from row `tops[j]` down."""
-        total = target.copy(order="K")
-        self.copy(source, total, 1, beta)
-        self.xp.copyto(target, total, where=self.from_host(np.arange(len(target))[:, None] >= tops))
-
     def strips(self, a: Array) -> Iterator[tuple[slice, slice]]:
         """Cut an array into pieces whose temporaries are small, in the order of memory."""
         return strips(a, self.strip_entries)
@@ -212,6 +207,29 @@ class Backend(ABC):
         conj_b: bool,
     ) -> None:
         """The same for a column-major `c`, when nothing is empty."""
+
+    def gemm_lower(
+        self,
+        a: Array,
+        b: Array,
+        c: Array,
+        alpha: complex,
+        beta: complex,
+        conj_a: bool,
+        conj_b: bool,
+        tops: Indices,
+        patches: Patches,
+    ) -> None:
+        """`gemm` in some patches of c, and in column `j` only from row `tops[j]` down."""
+        for top, bottom, left, right, crossed in patches.tolist():
+            rows, cols = slice(top + crossed, bottom), slice(left, right)
+            self.gemm(a[rows], b[:, cols], c[rows, cols], alpha, beta, conj_a, conj_b)
+            if crossed:
+                rows = slice(top, top + crossed)
+                total = c[rows, cols].copy(order="K")
+                self.gemm(a[rows], b[:, cols], total, alpha, beta, conj_a, conj_b)
+                belongs = self.from_host(np.arange(top, rows.stop)[:, None] >= tops[cols])
+                self.xp.copyto(c[rows, cols], total, where=belongs)
 
     @abstractmethod
     def solve_triangular(

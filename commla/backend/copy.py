@@ -13,6 +13,7 @@ from cython import bint, cast, cfunc, declare, p_char, p_double, p_float, p_Py_s
 from cython.cimports import numpy as cnp
 from cython.cimports.cpython.bytes import PyBytes_FromStringAndSize
 from cython.cimports.cpython.ref import Py_INCREF
+from cython.cimports.libc.stdlib import labs
 from cython.cimports.libc.string import memcpy, memmove
 from numpy.typing import NDArray
 
@@ -22,8 +23,10 @@ cnp.import_array()
 
 SOURCE, TARGET = 0, 1  # the sides of `Runs`
 
-TILE = declare(Index, 256)  # indices of each axis whose addresses are worked out at once
-BAND = declare(Index, 8)  # lines of the target that a transposition fills together
+# C's arrays need literal sizes, so `_by_tiles` spells these out again.
+TILE_LINES = declare(Index, 64)  # of the source
+TILE_BYTES = declare(Index, 1024)  # of each line
+LONG_RUN = declare(Index, 16)  # entries
 SHORT_RUN = declare(Index, 4)  # entries; runs that average fewer are copied entry by entry
 
 Given: Any = cython.fused_type(cython.float, cython.double)
@@ -115,28 +118,6 @@ def axpby(copies: list) -> None:
         _axpby(source, target, rows, cols, alpha, beta, conj)
 
 
-def add_lower(source: cnp.ndarray, target: cnp.ndarray, tops: cnp.ndarray, beta: complex) -> None:
-    """target = source + beta target, in column `j` from row `tops[j]` down. Tops never fall."""
-    m, n = target.shape[0], target.shape[1]
-    down, across = _side(span(m), source, target, 0), _side(span(n), source, target, 1)
-    f, top = _formula(source, target, 1, beta, False), cast(p_Py_ssize_t, tops.data)
-    by_columns: bint = m == 1 or (down.source == f.source_bytes and down.target == f.target_bytes)
-    by_rows: bint = n == 1 or (across.source == f.source_bytes and across.target == f.target_bytes)
-    if tops.shape[0] != n or not (by_columns or by_rows):
-        raise ValueError("a triangle is added between arrays of one order")
-    if by_columns:
-        for j in range(n):
-            i = max(0, min(m, top[j]))
-            x = source.data + i * down.source + j * across.source
-            _run(x, target.data + i * down.target + j * across.target, m - i, f)
-        return
-    width: Index = 0
-    for i in range(m):
-        while width < n and top[width] <= i:
-            width += 1
-        _run(source.data + i * down.source, target.data + i * down.target, width, f)
-
-
 @cfunc
 def _axpby(
     source: cnp.ndarray,
@@ -184,50 +165,63 @@ def _by_runs(x: p_char, y: p_char, fast: Side, slow: Side, f: Formula) -> cython
 @cython.nogil
 @cython.exceptval(check=False)
 def _by_tiles(x: p_char, y: p_char, fast: Side, slow: Side, f: Formula) -> cython.void:
-    """For arrays of opposite orders, or short runs: with the offset of each index listed."""
-    fast_x, fast_y = declare("Py_ssize_t[256]"), declare("Py_ssize_t[256]")  # TILE each
+    """For arrays of opposite orders, or short runs: with the offset of each index listed.
+
+    A tile that is transposed is first copied as it lies. That reads memory in streams, which the
+    processor fetches ahead, and leaves the tile in cache with a stride that is no power of two.
+    """
+    fast_x, fast_y = declare("Py_ssize_t[64]"), declare("Py_ssize_t[64]")
     slow_x, slow_y = declare("Py_ssize_t[256]"), declare("Py_ssize_t[256]")
-    band = declare("double[4096]")  # BAND lines of TILE entries of the largest kind
-    lines, size = cast(p_char, band), f.source_bytes
-    for left in range(0, slow.size, 256):
-        width = _offsets(slow, left, slow_x, slow_y)
-        for top in range(0, fast.size, 256):
-            height = _offsets(fast, top, fast_x, fast_y)
-            is_unbroken: bint = True
-            for i in range(1, height):
-                is_unbroken &= fast_y[i] - fast_y[i - 1] == f.target_bytes
-            for first in range(0, width, 8):
-                count = min(BAND, width - first)
-                _load(x, fast_x, height, slow_x + first, count, lines, size)
-                for j in range(count):
-                    line, wanted = lines + TILE * j * size, y + slow_y[first + j]
-                    if is_unbroken:
-                        _run(line, wanted + fast_y[0], height, f)
-                    else:
-                        _scatter(line, wanted, fast_y, height, f)
+    tile_memory, line_memory = declare("double[64 * 136]"), declare("double[64 * 2]")
+    tile, line, size = cast(p_char, tile_memory), cast(p_char, line_memory), f.source_bytes
+    is_staged: bint = slow.size >= 8 and fast.size >= 8 and labs(slow.source) < labs(fast.source)
+    starts = declare("Py_ssize_t[64]")  # of the tile's lines, a cache line apart
+    for i in range(TILE_LINES):
+        starts[i] = i * (TILE_BYTES + 64)
+    left: Index = 0
+    while left < slow.size:
+        width = _offsets(slow, left, TILE_BYTES // size, slow_x, slow_y)
+        reads_runs: bint = _is_unbroken(slow_x, width, size)
+        top: Index = 0
+        while top < fast.size:
+            height = _offsets(fast, top, TILE_LINES, fast_x, fast_y)
+            is_direct: bint = f.is_plain and _is_unbroken(fast_y, height, f.target_bytes)
+            for i in range(height if is_staged else 0):
+                if reads_runs:
+                    memcpy(tile + starts[i], x + fast_x[i] + slow_x[0], width * size)
+                else:
+                    _gather(x + fast_x[i], slow_x, width, tile + starts[i], size)
+            for j in range(width):
+                values = y + slow_y[j] + fast_y[0] if is_direct else line
+                if is_staged:
+                    _gather(tile + j * size, starts, height, values, size)
+                else:
+                    _gather(x + slow_x[j], fast_x, height, values, size)
+                if not is_direct:
+                    _scatter(line, y + slow_y[j], fast_y, height, f)
+            top += height
+        left += width
 
 
 @cfunc
 @cython.nogil
 @cython.exceptval(check=False)
-def _load(
-    x: p_char,
-    fast: p_Py_ssize_t,
-    height: Index,
-    slow: p_Py_ssize_t,
-    count: Index,
-    lines: p_char,
-    size: Index,
+def _is_unbroken(offsets: p_Py_ssize_t, count: Index, size: Index) -> bint:
+    for i in range(count):  # noqa: SIM110, as C has no generators
+        if offsets[i] != offsets[0] + i * size:
+            return False
+    return True
+
+
+@cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _gather(
+    x: p_char, offsets: p_Py_ssize_t, count: Index, line: p_char, size: Index
 ) -> cython.void:
-    """Gather a band of lines. If they cross the source's memory, each cache line is read once."""
-    if count == BAND:
-        for i in range(height):
-            for j in range(8):
-                _move(x + fast[i] + slow[j], lines + (256 * j + i) * size, size)
-    else:
-        for j in range(count):
-            for i in range(height):
-                _move(x + fast[i] + slow[j], lines + (256 * j + i) * size, size)
+    """Read listed offsets into consecutive entries."""
+    for i in range(count):
+        _move(x + offsets[i], line + i * size, size)
 
 
 @cfunc
@@ -265,10 +259,14 @@ def _move(x: p_char, y: p_char, size: Index) -> cython.void:
 @cfunc
 @cython.nogil
 @cython.exceptval(check=False)
-def _offsets(side: Side, first: Index, source: p_Py_ssize_t, target: p_Py_ssize_t) -> Index:
+def _offsets(
+    side: Side, first: Index, most: Index, source: p_Py_ssize_t, target: p_Py_ssize_t
+) -> Index:
     """List a tile's offsets in bytes, from an index on. Returns how many there are."""
-    count = min(TILE, side.size - first)
+    count = min(most, side.size - first)
     run = side.runs + 3 * _run_at(side.runs, side.count, first)
+    if side.size >= LONG_RUN * side.count:  # a tile ends with its run, so that it is unbroken
+        count = min(count, run[5] - first)
     for i in range(count):
         if first + i == run[5]:
             run += 3

@@ -18,6 +18,7 @@ Array = NDArray[Any]
 
 SAVED_BYTES = 256 << 10  # a copy that stays in cache
 MIN_WIDTH = 32
+SMALLEST_NORMAL = {char: float(np.finfo(char).tiny) for char in "fdFD"}
 
 
 def factor(backend: Backend, a: Array) -> Array:
@@ -44,7 +45,8 @@ def _factor_panel(a: Array) -> Array:
     saved, swaps, info = a.copy("F"), np.zeros(a.shape[1], INTEGER), np.zeros(1, INTEGER)
     blas.call("getrf", a.dtype, *a.shape, a, swaps, info)
     # The entry that stands in a skipped pivot's place is no larger than it, and may be zero.
-    suspects = np.flatnonzero(abs(a.diagonal()) < 2 * np.finfo(a.dtype).tiny)
+    sizes, least = abs(a.diagonal()), 2 * SMALLEST_NORMAL[a.dtype.char]
+    suspects = () if min(sizes.tolist()) >= least else np.flatnonzero(sizes < least)
     if not any(a[j:, j].any() or swaps[j] != j + 1 for j in suspects):
         return swaps - 1
     a[...] = saved

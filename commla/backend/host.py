@@ -37,7 +37,7 @@ class HostBackend(Backend):
         np.empty(RECYCLED_BYTES, np.uint8)
 
     axpby = staticmethod(copy.axpby)
-    add_lower = staticmethod(copy.add_lower)
+    gemm_lower = staticmethod(blas.gemm_lower)
     packed = staticmethod(copy.packed)
     swap_rows = staticmethod(swaps.swap_rows)
 

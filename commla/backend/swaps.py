@@ -96,15 +96,15 @@ def _gather_columns(
 
 @cfunc
 def _swap_in_columns(
-    column: pointer[Entry], a: cnp.ndarray, swaps: p_Py_ssize_t, count: Index
+    first: pointer[Entry], a: cnp.ndarray, swaps: p_Py_ssize_t, count: Index
 ) -> cython.void:
     size = cast(Index, cnp.PyArray_ITEMSIZE(a))
     down, across = a.strides[0] // size, a.strides[1] // size
-    for _ in range(a.shape[1]):
+    for left in range(0, a.shape[1], 4):  # several columns at once keep more reads under way
         for i in range(count):
-            x, y = i * down, swaps[i] * down
-            column[x], column[y] = column[y], column[x]
-        column += across
+            for j in range(left, min(left + 4, a.shape[1])):
+                x, y = i * down + j * across, swaps[i] * down + j * across
+                first[x], first[y] = first[y], first[x]
 
 
 @cfunc

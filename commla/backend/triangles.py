@@ -1,15 +1,25 @@
-"""Small triangular blocks on the host: applying them, and inverting them where that is safe."""
+"""Small triangular blocks on the host: applying them, and inverting them where that is safe.
 
-from functools import cache
+Compiled, since each panel of a factorization has several.
+"""
+
+from __future__ import annotations
+
 from typing import Any, Literal
 
+import cython
 import numpy as np
+from cython import Py_ssize_t as Index
+from cython import bint, cast, cfunc, p_double, p_float
+from cython.cimports import numpy as cnp
 from numpy.typing import NDArray
 
 from commla.backend import blas
 from commla.backend.blas import INTEGER, triangular_operands
 
-MAX_AMPLIFICATION = 12
+cnp.import_array()
+
+MAX_AMPLIFICATION = cython.declare(cython.double, 12)
 
 
 def apply_triangle(
@@ -35,18 +45,33 @@ def safe_inverse(t: NDArray[Any], lower: bool, unit: bool) -> NDArray[Any] | Non
     A product with row j of the inverse errs by about eps |b| times that row's norm, and column j
     of the triangle carries the error into the residual.
     """
-    n = len(t)
-    inverse = np.zeros((n, n), t.dtype, order="F")
-    np.copyto(inverse, t, where=_mask(n, lower))
+    op, stored = blas.operand(t, False)
+    n, is_lower = len(t), lower == (op == b"N")
+    inverse, info = np.zeros((n, n), t.dtype, "F"), np.zeros(1, INTEGER)
+    blas.call("lacpy", t.dtype, b"L" if is_lower else b"U", n, n, stored, inverse)
     if unit:
-        np.fill_diagonal(inverse, 1)
-    column_norms = np.vecdot(inverse.T, inverse.T).real
-    info = np.zeros(1, INTEGER)
-    blas.call("trtri", t.dtype, b"L" if lower else b"U", b"N", n, inverse, info)
-    amplification = (column_norms * np.vecdot(inverse, inverse).real).max()
-    return inverse if info[0] == 0 and 0 < amplification <= MAX_AMPLIFICATION**2 else None
+        inverse.T.flat[:: n + 1] = 1
+    norms = _squared_norms(inverse, op == b"N")
+    blas.call("trtri", t.dtype, b"L" if is_lower else b"U", b"N", n, inverse, info)
+    other_norms = _squared_norms(inverse, op != b"N")
+    for j in range(cast(Index, n)):
+        amplification = cast(p_double, norms.data)[j] * cast(p_double, other_norms.data)[j]
+        if not 0 < amplification <= MAX_AMPLIFICATION * MAX_AMPLIFICATION:
+            return None
+    return None if info[0] else inverse if op == b"N" else inverse.T
 
 
-@cache
-def _mask(n: int, lower: bool) -> NDArray[np.bool_]:
-    return np.asfortranarray(np.tri(n, dtype=bool) if lower else np.tri(n, dtype=bool).T)
+@cfunc
+def _squared_norms(square: cnp.ndarray, of_columns: bint) -> cnp.ndarray:
+    """Of a contiguous column-major array's columns, or of its rows."""
+    n, parts = square.shape[0], cast(Index, 2 if cnp.PyArray_ISCOMPLEX(square) else 1)
+    norms: cnp.ndarray = np.zeros(n)
+    is_single: bint = cnp.PyArray_ITEMSIZE(square) == 4 * parts
+    for j in range(n):
+        for i in range(n):
+            for x in range((j * n + i) * parts, (j * n + i + 1) * parts):
+                value: cython.double = (
+                    cast(p_float, square.data)[x] if is_single else cast(p_double, square.data)[x]
+                )
+                cast(p_double, norms.data)[j if of_columns else i] += value * value
+    return norms

@@ -159,6 +159,7 @@ def _axis(table: _Table) -> Axis:
 
 
 @cython.final
+@cython.no_gc
 @cclass
 class Axis:
     """Runs of consecutive indices, each of which belongs to one of `count` parts.

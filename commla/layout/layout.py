@@ -24,6 +24,7 @@ Cell = tuple[int, int]
 
 
 @cython.final
+@cython.no_gc
 @cclass
 class Owners:
     """`table[i, j]` lists the ranks that hold cell `(i, j)`.
@@ -100,6 +101,7 @@ def _owners(table: Indices, partial: bool) -> Owners:
 
 @cython.final
 @cython.freelist(16)
+@cython.no_gc
 @cclass
 class Layout:
     """Which rank holds which entries of a matrix. Made by `block_cyclic` and `blocked`.

@@ -22,8 +22,9 @@ cnp.import_array()
 
 SIDE = 128  # of a stair; smaller ones waste less above the diagonal, and take more calls
 
-Patch = tuple[slice, slice, Indices | None]
-"""Rows and columns. If the diagonal crosses them, also each column's first row that belongs."""
+Patches = Indices
+"""A row for each rectangle: its top, bottom, left and right, and how many of its first rows the
+diagonal crosses."""
 
 
 def stair_side(n: int, grain: int) -> int:
@@ -45,44 +46,58 @@ class Staircase:
         self.height, self.side = len(rows), side
         self.tops = rows.searchsorted(cols - offset).astype(np.int64, copy=False)
 
-    def patches(self, rows: slice = slice(None), cols: slice = slice(None)) -> list[Patch]:
-        """Cover a local window that no column's top is above. Patches count from its corner."""
-        top, bottom, _ = rows.indices(self.height)
-        left, right, _ = cols.indices(self.tops.shape[0])
-        tops, edges = cast(p_Py_ssize_t, self.tops.data), [left]
-        patches: list[Patch] = []
-        first: Index = left
-        for j in range(first + 1, cast(Index, right)):
-            is_far = tops[j] >= tops[first] + self.side or j >= first + self.side
-            if is_far and tops[j] > tops[first]:
-                edges.append(first := j)
-        if left < right:
-            self.cover([*edges, right], bottom, top, left, patches)
-        return patches
+    def patches(self, rows: slice, cols: slice) -> tuple[Patches, Indices]:
+        """Cover a local window that no column's top is above. Also gives those columns' tops.
 
-    @cfunc
-    def cover(self, edges: list, end: Index, top: Index, left: Index, patches: list) -> cython.void:
-        """The stairs between these edges, down to a row. Halving them keeps most patches wide."""
-        tops = cast(p_Py_ssize_t, self.tops.data)
-        first, last, half = cast(Index, edges[0]), cast(Index, edges[-1]), (len(edges) - 1) // 2
-        if tops[first] >= end:
-            return
-        middle = cast(Index, edges[half]) if half else last
-        full = min(end, tops[middle] if half else tops[last - 1])
-        across = slice(first - left, middle - left)
-        if full < end:
-            patches.append((slice(full - top, end - top), across, None))
-        if half:
-            self.cover(edges[: half + 1], full, top, left, patches)
-            self.cover(edges[half:], end, top, left, patches)
-        elif full > tops[first]:
-            crossing = self.tops[first:last] - tops[first]
-            patches.append((slice(tops[first] - top, full - top), across, crossing))
+        Both count from the window's corner.
+        """
+        top, bottom, _ = rows.indices(self.height)
+        window: cnp.ndarray = self.tops[cols] - top
+        tops, width = _words(window), window.shape[0]
+        edges, stairs = cast(cnp.ndarray, np.zeros(width + 1, np.int64)), cast(Index, 0)
+        for j in range(1, width + 1):
+            first = _words(edges)[stairs]
+            if j == width or (
+                tops[j] > tops[first] and max(tops[j] - tops[first], j - first) >= self.side
+            ):
+                stairs += 1
+                _words(edges)[stairs] = j
+        patches: cnp.ndarray = np.empty((2 * stairs, 5), np.int64)
+        count = _cover(tops, _words(edges), stairs, bottom - top, _words(patches)) if stairs else 0
+        return patches[:count], window
 
     def masked_patches(self) -> Iterator[tuple[slice, slice, NDArray[np.bool_] | None]]:
         """Rows and columns, and the mask of the entries that belong, unless all do."""
-        for rows, cols, tops in self.patches():
-            if tops is None:
-                yield rows, cols, None
-            else:
-                yield rows, cols, (np.arange(rows.stop - rows.start) >= tops[:, None]).T
+        patches, tops = self.patches(slice(None), slice(None))
+        for top, bottom, left, right, crossed in patches.tolist():
+            cols, full = slice(left, right), top + crossed
+            if crossed:
+                yield slice(top, full), cols, (np.arange(top, full) >= tops[cols, None]).T
+            if full < bottom:
+                yield slice(full, bottom), cols, None
+
+
+@cfunc
+def _cover(
+    tops: p_Py_ssize_t, edges: p_Py_ssize_t, stairs: Index, end: Index, patch: p_Py_ssize_t
+) -> Index:
+    """Some stairs, down to a row. Halving them keeps most patches wide. Returns their number."""
+    left, middle, right = edges[0], edges[stairs // 2], edges[stairs]
+    if tops[left] >= end:
+        return 0
+    if stairs == 1:
+        patch[0], patch[1], patch[2], patch[3] = tops[left], end, left, right
+        patch[4] = min(end, tops[right - 1]) - tops[left]
+        return 1
+    count = _cover(tops, edges, stairs // 2, min(end, tops[middle]), patch)
+    if tops[middle] < end:
+        below = patch + 5 * count
+        below[0], below[1], below[2], below[3], below[4] = tops[middle], end, left, middle, 0
+        count += 1
+    return count + _cover(tops, edges + stairs // 2, stairs - stairs // 2, end, patch + 5 * count)
+
+
+@cfunc
+@cython.exceptval(check=False)
+def _words(array: cnp.ndarray) -> p_Py_ssize_t:
+    return cast(p_Py_ssize_t, array.data)

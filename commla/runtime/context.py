@@ -25,6 +25,7 @@ from commla.runtime.workspace import Budget, BufferPool, Workspace
 T = TypeVar("T")
 
 DEFAULT_MEMORY_SHARE = 0.5
+ARENA_BYTES_PER_RANK = 32 << 10
 
 
 @dataclass(slots=True)
@@ -37,7 +38,8 @@ class ResolvedOptions:
     memory_limit: int
     budget: Budget
     chunk_bytes: int  # of a message between matrices on the context's device
-    transport: Any = None  # between hosts, once a transfer has needed one
+    router: Any = None  # these two are made when a transfer first needs them
+    transport: Any = None  # between hosts
 
 
 class Context:
@@ -77,7 +79,8 @@ class Context:
         self.pool, self.reservation, self.workspace = BufferPool(), Reservation(), Workspace()
         self.agreed: dict[object, Any] = {}  # small calls that have been checked before
         self.arena: Arena | None = None
-        self.has_sought_arena = False
+        # The first matrix of this size makes the nodes share memory.
+        self.arena_bytes: float = ARENA_BYTES_PER_RANK * self.size
         self._leaders: tuple[int, ...] = leaders
 
     @staticmethod

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Coroutine, Generator, Iterator
-from contextlib import ContextDecorator, contextmanager
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import astuple, dataclass
 from functools import wraps
@@ -70,7 +70,7 @@ def profile() -> Iterator[Profile]:
         result.phases = dict(result.phases)
 
 
-class phase(ContextDecorator):
+class phase:
     """Give a `with` block, or a decorated function, its own row in a profile."""
 
     def __init__(self, name: str) -> None:
@@ -86,6 +86,16 @@ class phase(ContextDecorator):
             each._charge()
             self._stack(each).pop()
 
+    def __call__(self, function: Callable[P, T]) -> Callable[P, T]:
+        @wraps(function)
+        def timed(*args: P.args, **keywords: P.kwargs) -> T:
+            if not _profiles.get():
+                return function(*args, **keywords)
+            with self:
+                return function(*args, **keywords)
+
+        return timed
+
     def _stack(self, of: Profile) -> list[str]:
         return of._names
 
@@ -95,33 +105,14 @@ class _Activity(phase):
         return of._activities
 
 
-def charged(activity: str) -> Callable[[Callable[P, T]], Callable[P, T]]:
+def charged(activity: str) -> phase:
     """Count a function's time as "transfer" or "waiting"."""
-
-    def decorate(function: Callable[P, T]) -> Callable[P, T]:
-        @wraps(function)
-        def timed(*args: P.args, **keywords: P.kwargs) -> T:
-            if not _profiles.get():
-                return function(*args, **keywords)
-            with _Activity(activity):
-                return function(*args, **keywords)
-
-        return timed
-
-    return decorate
+    return _Activity(activity)
 
 
-def transferring(
-    function: Callable[P, Coroutine[Any, Any, T]],
-) -> Callable[P, Coroutine[Any, Any, T]]:
+def transferring(task: Coroutine[Any, Any, T]) -> Coroutine[Any, Any, T]:
     """Count a coroutine's time as "transfer" while it runs, but not while it is suspended."""
-
-    @wraps(function)
-    def start(*args: P.args, **keywords: P.kwargs) -> Coroutine[Any, Any, T]:
-        task = function(*args, **keywords)
-        return _timed(task) if _profiles.get() else task
-
-    return start
+    return _timed(task) if _profiles.get() else task
 
 
 async def _timed(task: Coroutine[Any, Any, T]) -> T:

@@ -1,5 +1,7 @@
 """Which transport carries a transfer. All ranks choose alike."""
 
+import math
+
 from commla.backend import HOST, Backend
 from commla.runtime.arena import MIN_SLOTS, Arena
 from commla.runtime.context import Context
@@ -10,8 +12,6 @@ from commla.transfer.transports import MessageTransport, SharedMemoryTransport
 
 Transport = MessageTransport | NcclTransport
 
-ARENA_BYTES = 32 << 10  # for each rank; the first matrix so large makes the nodes share memory
-
 
 def transport_for(context: Context, backend: Backend, nbytes: int) -> Transport:
     """For a matrix of `nbytes`. Collective."""
@@ -19,9 +19,8 @@ def transport_for(context: Context, backend: Backend, nbytes: int) -> Transport:
         return _between_gpus(connect(context), Budget.within(context.memory_limit, backend))
     context = context.host
     resolved = context.resolved
-    is_due = not context.has_sought_arena and nbytes >= ARENA_BYTES * context.size
-    if is_due and (room := _shared_bytes(context)):
-        context.arena, context.has_sought_arena = Arena.create(context.comm, room), True
+    if nbytes >= context.arena_bytes and (room := _shared_bytes(context)):
+        context.arena, context.arena_bytes = Arena.create(context.comm, room), math.inf
         resolved.transport = None
     if resolved.transport is None:
         resolved.transport = _between_hosts(context)

@@ -55,16 +55,6 @@ async def exchange(context: Context, schedule: Any, transport: Any, background: 
 
     In a pipeline, what waits in shared memory for its readers lingers on in the transport.
     """
-    try:
-        await _stream(context, schedule, transport, background)
-    except BaseException:  # such as Ctrl-C, which leaves requests pending
-        if context.size > 1:
-            keep_for_ever((transport, schedule))
-        context.resolved.transport = None
-        raise
-
-
-async def _stream(context: Context, schedule: Any, transport: Any, background: bint) -> None:
     outgoing, incoming = schedule.outgoing(), schedule.incoming()
     to_send, to_receive = next(outgoing, None), next(incoming, None)
     sending, passing_on = cast(list, transport.sending), cast(list, transport.passing_on)
@@ -78,43 +68,49 @@ async def _stream(context: Context, schedule: Any, transport: Any, background: b
     if sending or passing_on:
         MPI.Request.Testsome(_requests(sending, passing_on, arriving))
 
-    while True:
-        sending_bytes = _drop_finished(sending)
-        _drop_finished(passing_on)
-        while to_receive and arriving_bytes < room and len(arriving) + len(passing_on) < slots:
-            is_local = to_receive.sender == rank
-            arriving.append(
-                _pending(to_receive, None if is_local else transport.receive(to_receive))
-            )
-            arriving_bytes += to_receive.nbytes
-            to_receive = next(incoming, None)
-        while to_send and sending_bytes < room and len(sending) < slots:
-            pending = _pending(to_send, transport.send(to_send))
-            pending.may_linger = is_pipelined and transport.stays_in_node(to_send)
-            sending.append(pending)
-            sending_bytes += pending.nbytes
-            if is_counted:
-                traffic.record(pending.nbytes, to_send.peers, context.resolved.neighbours)
-            to_send = next(outgoing, None)
+    try:
+        while True:
+            sending_bytes = _drop_finished(sending)
+            _drop_finished(passing_on)
+            while to_receive and arriving_bytes < room and len(arriving) + len(passing_on) < slots:
+                is_local = to_receive.sender == rank
+                arriving.append(
+                    _pending(to_receive, None if is_local else transport.receive(to_receive))
+                )
+                arriving_bytes += to_receive.nbytes
+                to_receive = next(incoming, None)
+            while to_send and sending_bytes < room and len(sending) < slots:
+                pending = _pending(to_send, transport.send(to_send))
+                pending.may_linger = is_pipelined and transport.stays_in_node(to_send)
+                sending.append(pending)
+                sending_bytes += pending.nbytes
+                if is_counted:
+                    traffic.record(pending.nbytes, to_send.peers, context.resolved.neighbours)
+                to_send = next(outgoing, None)
 
-        if arriving and not cast(_Pending, arriving[0]).is_waiting():
-            pending = arriving.popleft()
-            message = pending.message
-            arriving_bytes -= pending.nbytes
-            if pending.steps is None:
-                message.unpack(None)
-                continue
-            pending.requests = next(pending.steps)
-            pending.may_linger = is_pipelined and transport.stays_in_node(message)
-            passing_on.append(pending)
-            if is_counted:
-                traffic.record(pending.nbytes, message.peers, context.resolved.neighbours)
-        elif to_send or to_receive or arriving or _must_wait(sending) or _must_wait(passing_on):
-            requests = _requests(sending, passing_on, arriving)
-            if MPI.Request.Testsome(requests) == []:
-                await any_of(requests)
-        else:
-            return
+            if arriving and not cast(_Pending, arriving[0]).is_waiting():
+                pending = arriving.popleft()
+                message = pending.message
+                arriving_bytes -= pending.nbytes
+                if pending.steps is None:
+                    message.unpack(None)
+                    continue
+                pending.requests = next(pending.steps)
+                pending.may_linger = is_pipelined and transport.stays_in_node(message)
+                passing_on.append(pending)
+                if is_counted:
+                    traffic.record(pending.nbytes, message.peers, context.resolved.neighbours)
+            elif to_send or to_receive or arriving or _must_wait(sending) or _must_wait(passing_on):
+                requests = _requests(sending, passing_on, arriving)
+                if MPI.Request.Testsome(requests) == []:
+                    await any_of(requests)
+            else:
+                return
+    except BaseException:  # such as Ctrl-C, which leaves requests pending
+        if context.size > 1:
+            keep_for_ever((transport, schedule))
+        context.resolved.transport = None
+        raise
 
 
 async def drain(transport: Any) -> None:

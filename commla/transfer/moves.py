@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 from cython import bint, cfunc
 
+from commla.backend import HOST
 from commla.layout.layout import Layout
-from commla.runtime.context import Context
+from commla.runtime.context import Context, ResolvedOptions
 from commla.runtime.profile import transferring
 from commla.runtime.tasks import Task, finish, keep_for_ever
 from commla.transfer.choice import transport_for
@@ -24,30 +25,46 @@ from commla.transfer.view import MatrixView
 __all__ = ["Move", "fetch", "pipeline", "transfer"]
 
 
-@transferring
-async def transfer(*moves: Move, background: bint = False) -> None:
+def transfer(*moves: Move, background: bint = False) -> Task[None]:
     """Carry out moves in one round. A `background` one, seldom polled, keeps more under way."""
-    if moves:
-        schedule = _schedule(moves[0].source)
-        for move in moves:
-            schedule.add(move)
-        if task := _carrying(schedule, moves, background):
-            await task
+    return transferring(_transfer(moves, background))
 
 
-@transferring
-async def fetch(
+def fetch(
     *wanted: tuple[MatrixView, Layout],
     dtype: np.dtype[Any] | None = None,
     borrow: bint = True,
     also: Sequence[Move] = (),
     background: bint = False,
-) -> list[MatrixView]:
+) -> Task[list[MatrixView]]:
     """Each matrix in another layout, its partial sums added up; `also` travels along.
 
     If it may `borrow`, a cell that is already in place is a view of the source.
     """
-    schedule, targets, moves = _schedule(wanted[0][0]), [], []
+    return transferring(_fetch(wanted, dtype, borrow, also, background))
+
+
+async def _transfer(moves: Sequence[Move], background: bint) -> None:
+    if moves:
+        context = moves[0].source.context
+        resolved = context.resolved
+        schedule = _schedule(context, resolved)
+        for move in moves:
+            schedule.add(move)
+        if task := _carrying(context, resolved, schedule, moves, background):
+            await task
+
+
+async def _fetch(
+    wanted: Sequence[tuple[MatrixView, Layout]],
+    dtype: np.dtype[Any] | None,
+    borrow: bint,
+    also: Sequence[Move],
+    background: bint,
+) -> list[MatrixView]:
+    context, backend = wanted[0][0].context, wanted[0][0].backend
+    resolved = context.resolved
+    schedule, targets, moves = _schedule(context, resolved), [], []
     for source, layout in wanted:
         is_summed = source.layout.owners.partial
         kind = source.dtype if dtype is None else dtype
@@ -55,7 +72,7 @@ async def fetch(
         if may_borrow and source.layout == layout:
             targets.append(source)
             continue
-        context, backend, row_major = source.context, source.backend, source.row_major
+        row_major = source.row_major
         target = MatrixView(context, backend, layout, kind, {}, row_major, source.conj)
         targets.append(target)
         moves.append(Move(source, target, 1, 1 if is_summed else 0))
@@ -69,27 +86,35 @@ async def fetch(
     for move in also:
         moves.append(move)
         schedule.add(move)
-    if moves and (task := _carrying(schedule, moves, background)):
+    if moves and (task := _carrying(context, resolved, schedule, moves, background)):
         await task
     return targets
 
 
 @cfunc
-def _schedule(M: MatrixView) -> Schedule:
-    resolved = M.context.resolved
-    return Schedule(router_for(resolved.topology), M.context.rank, resolved.chunk_bytes)
+def _schedule(context: Context, resolved: ResolvedOptions) -> Schedule:
+    if resolved.router is None:
+        resolved.router = router_for(resolved.topology)
+    return Schedule(resolved.router, context.rank, resolved.chunk_bytes)
 
 
 @cfunc
-def _carrying(schedule: Schedule, moves: Sequence[Move], background: bint) -> Task[None] | None:
-    """None if this rank has nothing to do. It still looks for the transport, with the others."""
-    M = moves[0].source
-    context = M.context
+def _carrying(
+    context: Context,
+    resolved: ResolvedOptions,
+    schedule: Schedule,
+    moves: Sequence[Move],
+    background: bint,
+) -> Task[None] | None:
+    """None if this rank has nothing to do. It still counts the step, with the others."""
     if context.planned_moves is not None:
         context.planned_moves += moves
         return None
     context.partners.begin_step()
-    transport = transport_for(context, M.backend, M.shape[0] * M.shape[1] * M.dtype.itemsize)
+    M, transport = moves[0].source, resolved.transport
+    nbytes = M.shape[0] * M.shape[1] * M.dtype.itemsize
+    if transport is None or M.backend is not HOST or nbytes >= context.arena_bytes:
+        transport = transport_for(context, M.backend, nbytes)
     return None if schedule.is_empty else transport.carry(context, schedule, background)
 
 

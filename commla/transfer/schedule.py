@@ -20,18 +20,22 @@ from cython import bint, cast, cclass, cfunc, declare
 
 from commla.backend import Array
 from commla.backend.base import Copy
-from commla.backend.copy import SOURCE, TARGET, as_slice, cut, size_of
+from commla.backend.copy import SOURCE, TARGET, as_slice, cut
 from commla.layout.layout import Cell
 from commla.transfer.routes import Router
 from commla.transfer.view import MatrixView
 
-TRANSPOSED_SIDE = declare(Index, 256)  # a box that is transposed on arrival is about square
+TRANSPOSED_SIDE = declare(
+    Index, 248
+)  # what is transposed on arrival is about square, and no power of 2
+IN_PLACE_BYTES = declare(Index, 4 << 10)  # less is copied sooner than found to need no copy
 
 _by_place, _by_order = attrgetter("place"), attrgetter("order")
 
 
 @cython.final
 @cython.freelist(16)
+@cython.no_gc
 @cclass
 class Move:
     """target = alpha source + beta target. A source in partial sums needs beta = 1.
@@ -43,17 +47,34 @@ class Move:
     target: MatrixView = declare(object, visibility="readonly")
     alpha: Any = declare(object, visibility="readonly")
     beta: Any = declare(object, visibility="readonly")
+    # What each message needs of the two matrices, looked up once.
+    backend: Any
+    dtype: Any
+    itemsize: Index
+    row_major: bint
+    is_transposing: bint
+    sources: dict
+    targets: dict
 
     def __init__(
         self, source: MatrixView, target: MatrixView, alpha: Any = 1, beta: Any = 0
     ) -> None:
-        if source.shape != target.shape or (beta != 1 and source.layout.owners.partial):
+        layout = source.layout
+        if layout.shape != target.layout.shape or (layout.owners.partial and beta != 1):
             raise ValueError(f"cannot move {source} to {target}, with beta = {beta}")
         self.source, self.target, self.alpha, self.beta = source, target, alpha, beta
+        self.sources, self.targets = source.cells, target.cells
+
+    @cfunc
+    def prepare(self) -> cython.void:
+        self.backend, self.dtype = self.source.backend, self.source.dtype
+        self.itemsize, self.row_major = self.dtype.itemsize, self.source.row_major
+        self.is_transposing = self.row_major != cast(bint, self.target.row_major)
 
 
 @cython.final
 @cython.freelist(16)
+@cython.no_gc
 @cclass
 class _Block:
     """Its `place` is its move's number, its source cell and its target cell."""
@@ -65,6 +86,7 @@ class _Block:
 
 
 @cython.final
+@cython.no_gc
 @cclass
 class Message:
     """Boxes that their origin packs once, as one of the ranks on their path sees them."""
@@ -89,7 +111,7 @@ class Message:
 
     @cfunc
     def in_place(self, packed: Index) -> object:
-        if len(self.boxes) > 1:
+        if len(self.boxes) > 1 or self.nbytes < IN_PLACE_BYTES:
             return None
         block: _Block = self.boxes[0][0]
         _, top, bottom, left, right, _ = self.boxes[0]
@@ -97,22 +119,21 @@ class Message:
         cols = as_slice(cut(block.cols, left, right, packed), 1 - packed)
         if rows is None or cols is None:
             return None
-        source, target = block.move.source, block.move.target
-        array = source.cells[block.place[1]] if packed == TARGET else target.cells[block.place[2]]
-        return source.backend.flat(array[rows, cols], source.row_major)
+        move = block.move
+        array = move.sources[block.place[1]] if packed == TARGET else move.targets[block.place[2]]
+        return move.backend.flat(array[rows, cols], move.row_major)
 
     def pack(self, buffer: Array) -> None:
         """The message then lets go of its sources."""
         copies: list[Copy] = []
         block: _Block
         for block, top, bottom, left, right, offset in self.boxes:
-            source, shape = block.move.source, (bottom - top, right - left)
-            box = source.backend.packed(buffer, offset, source.dtype, shape, source.row_major)
+            move, (number, cell, _) = block.move, block.place
+            shape = bottom - top, right - left
+            box = move.backend.packed(buffer, offset, move.dtype, shape, move.row_major)
             rows, cols = cut(block.rows, top, bottom, TARGET), cut(block.cols, left, right, TARGET)
-            copies.append(
-                (block.place[0], source.cells[block.place[1]], box, rows, cols, 1, 0, False)
-            )
-        source.backend.axpby(copies)
+            copies.append((number, move.sources[cell], box, rows, cols, 1, 0, False))
+        move.backend.axpby(copies)
         self.boxes = []
 
     def unpack(self, buffer: Array | None) -> None:
@@ -121,23 +142,23 @@ class Message:
         block: _Block
         for block, top, bottom, left, right, offset in self.boxes:
             move, (number, cell, other) = block.move, block.place
-            source, target, alpha, beta = move.source, move.target, move.alpha, move.beta
-            if target.conj:
-                alpha, beta = alpha.conjugate(), beta.conjugate()
+            alpha, beta, conj = move.alpha, move.beta, move.source.conj
+            if move.target.conj:
+                alpha, beta, conj = alpha.conjugate(), beta.conjugate(), not conj
             if buffer is None:
-                box = source.cells[cell]
+                box = move.sources[cell]
             else:
                 shape = bottom - top, right - left
-                box = source.backend.packed(buffer, offset, source.dtype, shape, source.row_major)
+                box = move.backend.packed(buffer, offset, move.dtype, shape, move.row_major)
             rows, cols = cut(block.rows, top, bottom, packed), cut(block.cols, left, right, packed)
-            conj = source.conj != target.conj
-            copies.append((number, box, target.cells[other], rows, cols, alpha, beta, conj))
-        source.backend.axpby(copies)
+            copies.append((number, box, move.targets[other], rows, cols, alpha, beta, conj))
+        move.backend.axpby(copies)
         self.boxes = []
 
 
 @cython.final
 @cython.freelist(16)
+@cython.no_gc
 @cclass
 class _Stream:
     """The blocks on one path, and how far they have been cut into messages."""
@@ -160,12 +181,11 @@ class _Stream:
         self.turn += 1
         while self.block < len(self.blocks):
             block: _Block = self.blocks[self.block]
-            source, row_major = block.move.source, cast(bint, block.move.source.row_major)
-            itemsize: Index = source.dtype.itemsize
-            length: Index = size_of(block.cols if row_major else block.rows)
-            lines: Index = size_of(block.rows if row_major else block.cols)
+            row_major, itemsize = block.move.row_major, block.move.itemsize
+            length = _size(block.cols if row_major else block.rows)
+            lines = _size(block.rows if row_major else block.cols)
             most = chunk_bytes // itemsize
-            if row_major != block.move.target.row_major:
+            if block.move.is_transposing:
                 most = max(1, most // min(TRANSPOSED_SIDE, lines))
             longest = min(length, most)
             end = min(length, self.along + longest)
@@ -187,6 +207,7 @@ class _Stream:
 
 
 @cython.final
+@cython.no_gc
 @cclass
 class Schedule:
     """Moves are added, and then `outgoing()` and `incoming()` give their messages."""
@@ -209,9 +230,12 @@ class Schedule:
     def add(self, move: Move, borrow: bint = False) -> None:
         """If it may `borrow`, a target cell that lies ready in a source cell becomes a view."""
         self.moves += 1
-        if move.source.cells:
-            self.add_cells(move, move.source.cells, True, False)
-        if cells := move.target.layout.owners.cells(self.rank):
+        cells = move.target.layout.owners.cells(self.rank)
+        if move.sources or cells:
+            move.prepare()
+        if move.sources:
+            self.add_cells(move, move.sources, True, False)
+        if cells:
             self.add_cells(move, cells, False, borrow)
 
     @cfunc
@@ -219,15 +243,14 @@ class Schedule:
         source, target = move.source.layout, move.target.layout
         mine, theirs = (source, target) if outgoing else (target, source)
         streams = self.sends if outgoing else self.receives
-        by_row: dict = {}
-        by_col: dict = {}
+        last_row, by_row, by_col = None, [], {}  # a rank's cells come row by row
         for own in cells:
             i, j = own
-            if i not in by_row:
-                by_row[i] = mine.rows.intersect(i, theirs.rows, outgoing)
-            if j not in by_col:
+            if i != last_row:
+                last_row, by_row = i, mine.rows.intersect(i, theirs.rows, outgoing)
+            if by_row and j not in by_col:
                 by_col[j] = mine.cols.intersect(j, theirs.cols, outgoing)
-            for p, rows in by_row[i]:
+            for p, rows in by_row:
                 for q, cols in by_col[j]:
                     cell, other = (own, (p, q)) if outgoing else ((p, q), own)
                     for order, sender, peers in self.router.paths(
@@ -246,10 +269,15 @@ class Schedule:
                         stream.blocks.append(block)
 
     def outgoing(self) -> Iterator[Message]:
-        return _Messages(self.sends, self.chunk_bytes)
+        return _Messages(self.sends, self.chunk_bytes) if self.sends else iter(())
 
     def incoming(self) -> Iterator[Message]:
-        return _Messages(self.receives, self.chunk_bytes)
+        return _Messages(self.receives, self.chunk_bytes) if self.receives else iter(())
+
+
+@cfunc
+def _size(runs: bytes) -> Index:
+    return cast(cython.p_Py_ssize_t, cast(cython.p_char, runs))[len(runs) // 8 - 1]
 
 
 @cfunc
@@ -258,13 +286,14 @@ def _lend(move: Move, cell: Cell, other: Cell, rows: bytes, cols: bytes) -> bint
     down, across = as_slice(rows, SOURCE), as_slice(cols, SOURCE)
     if down is None or across is None:
         return False
-    if (size_of(rows), size_of(cols)) != move.target.layout.cell_shape(other):
+    if (_size(rows), _size(cols)) != move.target.layout.cell_shape(other):
         return False
-    move.target.cells[other] = move.source.cells[cell][down, across]
+    move.targets[other] = move.sources[cell][down, across]
     return True
 
 
 @cython.final
+@cython.no_gc
 @cclass
 class _Messages:
     """One message from each stream in turn."""

@@ -1,10 +1,15 @@
-"""How a message's bytes get from one host rank to another: by MPI, or through shared memory."""
+"""How a message's bytes get from one host rank to another: by MPI, or through shared memory.
+
+Compiled, as each message passes through here.
+"""
 
 from __future__ import annotations
 
 from collections import deque
 from collections.abc import Iterator
 from typing import Any
+
+from cython import bint
 
 from commla.backend import HOST, Array, Backend
 from commla.runtime.arena import Arena
@@ -34,7 +39,7 @@ class MessageTransport:
         self.arriving: deque[Any] = deque()
         self.passing_on: list[Any] = []
 
-    def carry(self, context: Context, schedule: Any, background: bool) -> Task[None]:
+    def carry(self, context: Context, schedule: Any, background: bint) -> Task[None]:
         return exchange(context, schedule, self, background)
 
     def stays_in_node(self, message: Message) -> bool:

@@ -17,13 +17,14 @@ from cython.cimports.libc.math import INFINITY, ceil, floor, log2, sqrt
 
 from commla.layout.staircase import stair_side
 from commla.tuning.factor import FAN_IN, Factorization
-from commla.tuning.machine import GEMM_DEPTH, Machine
+from commla.tuning.machine import Machine
+from commla.tuning.matmul_cost import gemm_slowdown
 
 cnp.import_array()
 
-STEP_SECONDS = cython.declare(cython.double, 200e-6)  # Python's time for one panel
-CALL_SECONDS = cython.declare(cython.double, 10e-6)  # and for one kernel
-PIVOT_SECONDS = cython.declare(cython.double, 0.6e-3)  # and for pivots among distributed rows
+STEP_SECONDS = cython.declare(cython.double, 100e-6)  # Python's time for one panel
+CALL_SECONDS = cython.declare(cython.double, 3e-6)  # and for one kernel
+PIVOT_SECONDS = cython.declare(cython.double, 100e-6)  # and for pivots among distributed rows
 PANEL_SLOWDOWN = cython.declare(cython.double, 2.2)  # a panel's flops against GEMM's
 CACHE_BYTES = cython.declare(cython.double, 32 << 20)  # a larger local matrix comes from memory,
 STREAMED_DEPTH = cython.declare(
@@ -32,6 +33,7 @@ STREAMED_DEPTH = cython.declare(
 BATCH_DEPTH = cython.declare(cython.double, 128)  # of an update from several panels, at the most
 LAPACK_SIDE = cython.declare(cython.double, 550)  # at which it factors at half of GEMM's rate
 SHORTLIST = 3
+FAVOURITES = cython.declare(Index, 64)  # grids with the lowest floors; if they fit, no other wins
 
 
 class Candidate(NamedTuple):
@@ -71,7 +73,6 @@ class CostModel:
     limit: float
     threads: float
     grain: float
-    deepest: float
     widest_stair: float
     batch: float
     spread: float
@@ -98,7 +99,7 @@ class CostModel:
             machine.message_seconds,
         )
         self.limit, self.threads, self.grain = machine.memory_limit, machine.threads, machine.grain
-        self.has_lapack, self.deepest = not machine.gpu, GEMM_DEPTH * machine.grain
+        self.has_lapack = not machine.gpu
         self.widest_stair = stair_side(job.a.shape[0], machine.grain)
 
     def shortlist(self, shapes: cnp.ndarray, cuts: list[tuple[int, int]]) -> list[Candidate]:
@@ -130,6 +131,8 @@ class CostModel:
                 cast(cython.p_double, floors.data)[x]
                 > bars[0 if may_stay else 1 if may_follow else 2]
             ):
+                continue
+            if place >= FAVOURITES and bars[2] < INFINITY and not may_follow:
                 continue
             for block, width in cuts:
                 follows: bint = may_follow and (pr == 1 or block == blocks[0])
@@ -198,7 +201,7 @@ class CostModel:
         depth = self.batch * nb / layers
 
         updates = products * (height / m) * (width / n) / layers / rate
-        updates *= 1 + self.grain * (32 / height + 32 / width + 3 / min(depth, self.deepest))
+        updates *= cast(cython.double, gemm_slowdown(height / 2, width / 2, depth, self.grain))
         if height * width * size > CACHE_BYTES * self.threads:
             updates *= 1 + (STREAMED_DEPTH / depth) ** 2
         if (
@@ -217,7 +220,9 @@ class CostModel:
         # The updates' flops include the panels', once and at full speed.
         extra = (column_work + row_work) * (1 - 1 / PANEL_SLOWDOWN / passes) / ranks
         # Look-ahead hides the chain of panels behind the updates, until they get too short.
-        chain = column_work * (1 / solvers - 1 / ranks) + (steps * nb**3 / rate if ranks > 1 else 0)
+        chain = column_work * (1 / solvers - 1 / ranks) + (
+            steps * nb * nb * nb / rate if ranks > 1 else 0
+        )
         computing = sqrt((updates + extra) ** 2 + (1.5 * chain) ** 2)
 
         # What an average rank receives, and what the others wait for the solvers to send.

@@ -14,9 +14,9 @@ import numpy as np
 from commla.layout.topology import NODE_BYTES_PER_SECOND, Topology
 
 CORE_FLOPS = 80e9  # of a large float64 GEMM
-GEMM_DEPTH = 512  # BLAS cuts k into pieces of about this itself, so a longer one gains nothing
 COPY_BYTES_PER_SECOND = 10e9
-MESSAGE_SECONDS = 15e-6  # Python's part included
+FRESH_SLOWDOWN = 3  # of the first write to new memory, which faults each page in
+MESSAGE_SECONDS = 5e-6  # Python's part included
 GPU_FLOPS = 50e12
 GPU_COPY_BYTES_PER_SECOND = 1e12
 GPU_GRAIN = 8  # a GPU needs a GEMM with sides this many times longer to be as efficient
@@ -59,11 +59,6 @@ class Machine(NamedTuple):
         real_bytes, cost = (dtype.itemsize // 2, 4) if dtype.kind == "c" else (dtype.itemsize, 1)
         flops = GPU_FLOPS if self.gpu else CORE_FLOPS * self.threads
         return flops / 2 * (8 / real_bytes) / cost
-
-    def gemm_slowdown(self, m: float, n: float, k: float) -> float:
-        """An m x n x k GEMM's time over its flops': it also packs A and B and passes over C."""
-        depth = min(k, GEMM_DEPTH * self.grain)
-        return 1 + self.grain * (16 / m + 16 / n + 3 / depth)
 
 
 class NoRoomError(Exception):

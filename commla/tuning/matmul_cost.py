@@ -15,11 +15,14 @@ from cython.cimports.libc.math import INFINITY, ceil, rint, sqrt
 from commla.layout.grid import Grid, GridShape, grid_shapes
 from commla.layout.layout import Layout
 from commla.tuning.flow import flow
-from commla.tuning.machine import GEMM_DEPTH, Machine, margin, score
+from commla.tuning.machine import FRESH_SLOWDOWN, Machine, margin, score
 from commla.tuning.matmul import Axes, MatmulPlan, Product, node_sums, shared_out, working_layouts
 
-ROUND_SECONDS = 60e-6  # Python's time for one round
+ROUND_SECONDS = 25e-6  # Python's time for one round
 MIN_TILE = 16
+GEMM_DEPTH = cython.declare(
+    cython.double, 512
+)  # BLAS cuts k into such pieces, so more gains nothing
 SHORTLIST = 6  # grids that get an exact cost, besides those that leave an operand in place
 
 
@@ -30,6 +33,12 @@ class _Pass(NamedTuple):
     latency: float
     total_bytes: float
     buffered: bool
+
+
+@cython.ccall
+def gemm_slowdown(m: float, n: float, k: float, grain: float) -> float:
+    """An m x n x k GEMM's time over its flops': it also packs A and B and passes over C."""
+    return 1 + grain * (16 / m + 16 / n + 3 / min(k, GEMM_DEPTH * grain))
 
 
 def ranked_shapes(
@@ -43,6 +52,7 @@ def ranked_shapes(
     entry_seconds: float = dtype.itemsize / machine.link_bytes_per_second
     message_seconds: float = machine.message_seconds
     room: float = max(1, machine.memory_limit) / dtype.itemsize / 2
+    grain: float = machine.grain
     costs = {}
     pm: float
     pn: float
@@ -53,9 +63,7 @@ def ranked_shapes(
         entries = lm * lk * (1 - 1 / pn) + lk * ln * (1 - 1 / pm) + lm * ln * (1 - 1 / pk)
         if pk > 1:  # with too little memory for its tile of C, a rank fetches the operands again
             entries = max(entries, 2 * lm * ln * lk / sqrt(room))
-        seconds = (
-            lm * ln * lk * cython.cast(cython.double, machine.gemm_slowdown(lm, ln, lk)) / rate
-        )
+        seconds = lm * ln * lk * gemm_slowdown(lm, ln, lk, grain) / rate
         seconds += entries * entry_seconds + (pm + pn + pk - 3) * message_seconds
         costs[int(pm), int(pn), int(pk)] = seconds, entries * pm * pn * pk
     near = machine.spares_bytes * margin(machine) * min(costs.values())[0]
@@ -118,18 +126,24 @@ def _best_tile(
     size: float = job.dtype.itemsize
     limit: float = machine.memory_limit
     flops: float = m * n * k / machine.products_per_second(job.dtype)
-    copy_rate: float = machine.copy_bytes_per_second
+    fresh_rate: float = machine.copy_bytes_per_second / FRESH_SLOWDOWN
     a_seconds: float = a.seconds
     b_seconds: float = b.seconds
     c_seconds: float = c.seconds
     c_latency: float = c.latency
-    round_seconds: float = ROUND_SECONDS + a.latency + b.latency
+    round_seconds: float = ROUND_SECONDS
+    a_latency: float = a.latency
+    b_latency: float = b.latency
+    # A partner that holds only so many blocks of k has something to send in no more rounds.
+    a_blocks: float = len(job.a.cols.parts) / job.a.cols.count
+    b_blocks: float = len(job.b.rows.parts) / job.b.rows.count
+    a_parts: float = job.a.cols.count
+    b_parts: float = job.b.rows.count
     a_buffered: bint = a.buffered
     b_buffered: bint = b.buffered
     a_converted: bint = job.converted[0]
     b_converted: bint = job.converted[1]
     grain: float = machine.grain
-    deepest: float = GEMM_DEPTH * grain
     best: Any = None
     least_seconds, least_excess = INFINITY, INFINITY
     row_tiles, col_tiles, k_tiles = _tile_sizes(m), _tile_sizes(n), _tile_sizes(k)
@@ -154,12 +168,14 @@ def _best_tile(
                     (2.0 if cuts_n * cuts_k > 1 else 1.0) + b_converted if b_buffered else 0.0
                 )
                 workspace = size * (a_copies * tm * tk + b_copies * tk * tn + c_copies * tm * tn)
+                latency = a_latency * min(cuts_k, max(a_blocks, cuts_k / a_parts))
+                latency += b_latency * min(cuts_k, max(b_blocks, cuts_k / b_parts))
                 seconds = (
-                    flops * (1 + grain * (16 / tm + 16 / tn + 3 / min(tk, deepest)))
+                    flops * gemm_slowdown(tm, tn, tk, grain)
                     + (a_seconds * a_passes + b_seconds * b_passes)
                     + (c_seconds + c_latency * cuts_m * cuts_n)
-                    + cuts_m * cuts_n * cuts_k * round_seconds
-                    + workspace / copy_rate  # fresh pages, and a cold cache
+                    + cuts_m * cuts_n * (cuts_k * round_seconds + latency)
+                    + workspace / fresh_rate
                 )
                 excess = max(0.0, workspace - limit)
                 if excess < least_excess or (excess == least_excess and seconds < least_seconds):

@@ -23,7 +23,7 @@ from commla.layout.topology import Topology
 cnp.import_array()
 
 # Where a place needs many cells, no rank holds much of its data. Only small grids look even so.
-MAX_MEETINGS, MEETINGS_PER_PLACE = 1 << 14, 16
+MAX_MEETINGS, MEETINGS_PER_PLACE = 1 << 14, 48
 
 
 def placements(

@@ -14,6 +14,7 @@ from commla.layout.grid import Grid
 from commla.layout.layout import Layout, Owners
 from commla.tuning.machine import Machine
 from commla.tuning.matmul import Axes, working_layouts
+from commla.tuning.matmul_cost import gemm_slowdown
 
 WIDTHS = 64, 128, 256, 512
 STEP_SECONDS = 30e-6  # Python's time for a block row
@@ -104,7 +105,7 @@ def _costed(
 
     def seconds(width: int) -> float:
         depth = max(1, width * deep / n)
-        updates = tall * wide * deep / 2 * machine.gemm_slowdown(tall, wide, depth) / rate
+        updates = tall * wide * deep / 2 * gemm_slowdown(tall, wide, depth, machine.grain) / rate
         solving = n * width * wide / 2 * (SOLVE_SLOWDOWN / ways(width) - 1 / (pr * layers)) / rate
         is_gathered = plan.moves_triangle or width > (t.cols.block or t.rows.block or n)
         gathering = is_gathered * n * width * size / machine.copy_bytes_per_second

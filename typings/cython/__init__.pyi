@@ -25,6 +25,7 @@ p_Py_ssize_t: TypeAlias = Any
 p_uint: TypeAlias = Any
 p_ulonglong: TypeAlias = Any
 p_void: TypeAlias = Any
+pp_void: TypeAlias = Any
 pointer: Any
 NULL: Any
 
@@ -42,6 +43,7 @@ ccall: _Decorator
 cfunc: _Decorator
 final: _Decorator
 inline: _Decorator
+no_gc: _Decorator
 
 def exceptval(*, check: bool) -> _Decorator: ...
 def freelist(size: builtins.int) -> _Decorator: ...
