@@ -42,6 +42,7 @@ class FreeMessages(MPI.Intracomm):
         self.attributes: dict[int, Any] = {}
         self.inboxes: list[bytearray] = []
         self.rows_left = 0  # of an LU factorization
+        self.seconds = 0.0  # in making up pivots
         self.rng = np.random.default_rng(0)
 
     def __bool__(self) -> bool:
@@ -94,7 +95,9 @@ class FreeMessages(MPI.Intracomm):
     def Ibcast(self, values, root=0):
         """A panel's pivots, new ones each time, and then LAPACK's info."""
         if values.dtype == np.int64:
+            start = perf_counter()
             values[:-1] = self.rng.choice(self.rows_left, len(values) - 1, replace=False)
+            self.seconds += perf_counter() - start
             values[-1] = 0
             self.rows_left -= len(values) - 1
         return MPI.Request()
@@ -139,10 +142,10 @@ def prepared(name: str, n: int, comm: FreeMessages) -> Any:
 
 def seconds_outside_blas(name: str, n: int, comm: FreeMessages) -> float:
     call = prepared(name, n, comm)
-    start = perf_counter() - blas.seconds_so_far()
+    start = perf_counter() - blas.seconds_so_far() - comm.seconds
     with contextlib.suppress(commla.LinAlgError):  # noise is not definite, which shows at the end
         call()
-    return perf_counter() - blas.seconds_so_far() - start
+    return perf_counter() - blas.seconds_so_far() - comm.seconds - start
 
 
 def measure(ranks: int, samples: int) -> dict[str, list[float]]:

@@ -34,47 +34,50 @@ def _factor(A: MatrixView, factor: MatrixView, plan: FactorPlan) -> list[int]:
     """Returns the leading minors that this rank found not to be positive definite."""
     infos = []  # read at the end, so that no step waits for a GPU
     in_place = factor is A and plan.solves_in_place
-    batches = plan.panels(plan.batch)
-    trailing = LowerUpdate(A, plan.stair)
+    backend, trailing = A.backend, LowerUpdate(A, plan.stair)
 
-    async def factor_panel(k: slice, L: MatrixView) -> None:
-        """Also copies L21 into L, at the ranks that update with it."""
-        step, width, below = k.start // plan.width, k.stop - k.start, slice(k.stop, None)
-        A11, A21 = A[k, k], A[below, k]
-        solvers = plan.column_owners(A21.layout, step)
-        L11, L21 = await fetch((A11, whole(A11.shape, (plan.root(step),))), (A21, solvers))
+    async def factor_panel(k: slice, L: MatrixView) -> list[Move]:
+        """Copies L21 into L, at the ranks that update with it. Returns the moves that store it."""
+        step, width = k.start // plan.width, k.stop - k.start
+        A11, A21 = A[k, k], A[k.stop :, k]
+        owners = plan.column_owners(A21.layout, step)
+        L11, L21 = await fetch((A11, whole(A11.shape, (plan.root(step),))), (A21, owners))
         # A11 = L11 L11^H
         if L11.cells:
-            infos.append((k.start, A.backend.cholesky(L11.local)))
-        moves = [] if in_place and width <= plan.block else [Move(L11, factor[k, k])]
+            infos.append((k.start, backend.cholesky(L11.local)))
         # L21 = A21 L11^-H
         if L21.shape[0]:
-            (T,) = await fetch((L11, solvers.diagonal_block(width)))
+            (T,) = await fetch((L11, owners.diagonal_block(width)))
             if T.cells:
-                A.backend.solve_triangular(T.local, L21.local.T, lower=True, conj=True)
-            moves.append(Move(L21, L))
-        await transfer(*moves, background=True)
-        if not in_place:
-            await transfer(Move(L, factor[below, k]), background=True)
+                backend.solve_triangular(T.local, L21.local.T, lower=True, conj=True)
+            await transfer(Move(L21, L), background=True)
+        stores = [] if in_place and width <= plan.block else [Move(L11, factor[k, k])]
+        return stores if in_place else [*stores, Move(L, factor[k.stop :, k])]
 
-    async def adjoint(L: MatrixView, columns: slice) -> MatrixView:
-        """L^H, at the ranks that update these columns with it."""
+    async def adjoint(L: MatrixView, columns: slice, stores: list[Move]) -> MatrixView:
+        """L^H, at the ranks that update these columns with it. The stores travel along."""
         LH = L.new(plan.right(A.layout[:, columns].cols, L.shape[1]), row_major=not L.row_major)
-        await transfer(Move(L.H, LH), background=True)
+        await transfer(Move(L.H, LH), *stores, background=True)
         return LH
 
     async def factor_batch(K: slice) -> tuple[MatrixView, MatrixView]:
-        """L21 and L21^H of the panels that update the trailing matrix together."""
-        L = A.new(plan.left(A.layout[K.start + plan.width :, K]), row_major=A.row_major)
-        for left in range(K.start, K.stop, plan.width):
-            k, done = slice(left, min(K.stop, left + plan.width)), left - K.start
-            if done:
-                earlier = L[done - plan.width :, :done]
-                perform(trailing.add(earlier, await adjoint(earlier[: k.stop - left], k), left, -1))
-            await factor_panel(k, L[done:, done : k.stop - K.start])
-        L = L[done:]
-        return L, await adjoint(L, slice(K.stop, None)) if L.shape[0] else L
+        """L21 and L21^H of the narrow panels that update the trailing matrix together.
 
+        L starts below the first of them. Each later one first gets the updates of those before it.
+        """
+        first = slice(K.start, min(K.stop, K.start + plan.width))
+        L = A.new(plan.left(A.layout[first.stop :, K]), row_major=A.row_major)
+        stores, done = await factor_panel(first, L[:, : plan.width]), 0
+        for left in range(first.stop, K.stop, plan.width):
+            k, done = slice(left, min(K.stop, left + plan.width)), left - K.start
+            L10 = L[left - first.stop :, :done]
+            L10H = await adjoint(L10[: k.stop - left], k, stores)
+            perform(trailing.add(L10, L10H, left, -1))
+            stores = await factor_panel(k, L[k.stop - first.stop :, done : k.stop - K.start])
+        L21 = L[K.stop - first.stop :] if done else L
+        return L21, await adjoint(L21, slice(K.stop, None), stores)
+
+    batches = plan.panels(plan.batch)
     if batches:
         L, LH = finish(factor_batch(batches[0]))
     for K in tracked(batches[1:], "cholesky", A.context.rank, shrinking=True):
@@ -82,5 +85,5 @@ def _factor(A: MatrixView, factor: MatrixView, plan: FactorPlan) -> list[int]:
         width = K.stop - K.start
         perform(trailing.add(L, LH[:, :width], K.start, -1))
         rest = trailing.add(L[width:], LH[:, width:], K.stop, -1)
-        L, LH = look_ahead(factor_batch(K), rest, A.backend)
+        L, LH = look_ahead(factor_batch(K), rest, backend)
     return [start + int(info) for start, info in infos if info]

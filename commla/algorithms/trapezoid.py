@@ -114,16 +114,11 @@ def transfer_lower(move: Move, offset: int = 0) -> None:
 
 
 def lower_moves(source: MatrixView, target: MatrixView, width: int) -> Iterator[Move]:
-    """The whole diagonal blocks of this width and all below them, in a few large rectangles."""
+    """The whole diagonal blocks of this width and all below them, and hardly anything above."""
     n = min(source.shape)
-    if n <= width:
-        yield Move(source[:, :n], target[:, :n])
-        return
-    first = halves(n, width)[0]
-    second = slice(first.stop, None)  # to the last row, which in a tall matrix is beyond n
-    yield Move(source[second, first], target[second, first])
-    for corner in first, second:
-        yield from lower_moves(source[corner, corner], target[corner, corner], width)
+    for left in range(0, n, width):
+        panel = slice(left, None), slice(left, min(n, left + width))
+        yield Move(source[panel], target[panel])
 
 
 WIDTH = 256  # of the diagonal blocks, which take several passes where the rest takes one

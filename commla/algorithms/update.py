@@ -16,6 +16,7 @@ Work = Iterator[Callable[[], None]]
 
 MAX_PIECES = 8
 MIN_PIECE = 768  # each piece packs one operand again, which costs about 16 / this
+MIN_PRODUCTS = 1 << 24  # multiply-adds in a piece, which repay a return to Python
 MIN_OFFLOADED_SIDE = 512  # a thinner product takes longer to reach a GPU than to compute here
 
 
@@ -78,14 +79,14 @@ class LowerUpdate:
             patches, tops = self._stairs[cell].patches(rows, cols)
             small = partial(backend.gemm_lower, a, b, c, alpha, beta, A.conj, B.conj, tops)
             # A large patch is cut into pieces, and small ones are joined until they make one.
-            first, area = 0, 0
+            first, area, enough = 0, 0, max(c.size // MAX_PIECES, MIN_PRODUCTS // max(1, len(b)))
             for last, (top, bottom, start, stop, crossed) in enumerate(patches.tolist()):
                 if not crossed and min(bottom - top, stop - start) >= MIN_OFFLOADED_SIDE:
                     yield partial(small, patches[first:last])
                     operands = a[top:bottom], b[:, start:stop], c[top:bottom, start:stop]
                     yield from product_pieces(backend, *operands, alpha, beta, A.conj, B.conj)
                     first, area = last + 1, 0
-                elif (area := area + (bottom - top) * (stop - start)) * MAX_PIECES >= c.size:
+                elif (area := area + (bottom - top) * (stop - start)) >= enough:
                     yield partial(small, patches[first : last + 1])
                     first, area = last + 1, 0
             if first < len(patches):

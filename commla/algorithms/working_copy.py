@@ -2,9 +2,12 @@
 
 from typing import Literal
 
-from commla.algorithms.planning import allocating, plan_within_limit
+from commla.algorithms.planning import allocating, plan_within_limit, room
+from commla.backend import HOST
 from commla.layout.grid import GridShape
+from commla.layout.layout import Layout
 from commla.runtime.options import current_options
+from commla.runtime.workspace import MAX_KEPT_BYTES
 from commla.transfer.view import MatrixView
 from commla.tuning.factor import Factorization, FactorPlan
 from commla.tuning.factor_search import plan_factorization
@@ -46,13 +49,28 @@ def prepare(
     with allocating(A.context, copy, plan.panel_bytes, A.backend):
         if plan.in_place:
             return plan, out or A, out or A
-        work = A.new(plan.work, row_major=row_major, zeroed=True, padded=True)
+        work = _zeros(A, plan.work, row_major, is_temporary=out is not None or plan.layered)
         if kind == "cholesky" and out is not None:
             return plan, work, out  # finished panels go straight there
         if plan.layered:
             return (
                 plan,
                 work,
-                A.new(plan.factor_layout, row_major=row_major, zeroed=True, padded=True),
+                _zeros(A, plan.factor_layout, row_major, is_temporary=out is not None),
             )
         return plan, work, work
+
+
+def _zeros(A: MatrixView, layout: Layout, row_major: bool, is_temporary: bool) -> MatrixView:
+    """A small temporary one on the host takes the memory of the last, unless the limit is tight."""
+    context, cells = A.context, layout.owners.cells(A.context.rank)
+    if is_temporary and cells and A.backend is HOST and room(context) > 4 * MAX_KEPT_BYTES:
+        m, n = layout.cell_shape(cells[0])
+        m, n = (n, m) if row_major else (m, n)
+        height = HOST.padded_height(m, A.dtype)
+        if (memory := context.workspace.recycled(height * n * A.dtype.itemsize)) is not None:
+            array = HOST.packed(memory, 0, A.dtype, (height, n), False)
+            memory[: array.nbytes] = 0
+            cell = array[:m].T if row_major else array[:m]
+            return MatrixView(context, HOST, layout, A.dtype, {cells[0]: cell}, row_major)
+    return A.new(layout, row_major=row_major, zeroed=True, padded=True)

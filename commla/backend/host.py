@@ -44,9 +44,14 @@ class HostBackend(Backend):
     def _columns(self, shape: tuple[int, int], dtype: DType, zeroed: bool, padded: bool) -> Array:
         m, n = shape
         make = np.zeros if zeroed else np.empty
-        if padded and m and m * dtype.itemsize % ALIASING_STRIDE == 0:
-            return make((m + CACHE_LINE // dtype.itemsize, n), dtype, order="F")[:m]
+        if padded:
+            return make((self.padded_height(m, dtype), n), dtype, order="F")[:m]
         return make(shape, dtype, order="F")
+
+    def padded_height(self, m: int, dtype: DType) -> int:
+        """Columns that are a power of two apart compete for the same few cache sets."""
+        is_aliased = m and m * dtype.itemsize % ALIASING_STRIDE == 0
+        return m + CACHE_LINE // dtype.itemsize if is_aliased else m
 
     def try_out(self, nbytes: int) -> None:
         mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE).close()  # which leaves malloc's heap as it is

@@ -200,6 +200,7 @@ class Context:
 
     def close(self) -> None:
         self.pool.clear()
+        self.workspace.clear()
         self.arena = self._resolved = None
         if self.gpus:
             self.gpus.close()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
@@ -12,6 +13,7 @@ from commla.backend import HOST, Array, Backend
 MAX_CHUNK_BYTES = HOST.message_bytes
 MIN_CHUNK_BYTES = 4 << 10
 MAX_SLOTS = 32
+MAX_KEPT_BYTES = 32 << 20  # of working copies, from one call to the next
 MAX_GPU_SLOTS = 8
 OBJECT_BYTES = 256 << 10  # the Python objects of a call, and its plan
 TEMPORARIES = 3  # chunks for the strips that NumPy works on
@@ -44,6 +46,27 @@ class Workspace:
     def __init__(self) -> None:
         self.copies = 0  # of arguments; once the ranks have agreed, the most on any of them
         self._reserved = 0
+        self._kept: list[Array] = []
+
+    def recycled(self, nbytes: int) -> Array | None:
+        """Host memory that an earlier call has used, if it can be kept: new pages are slow to touch.
+
+        It is free again when no array lies in it. Some slack lets it serve similar sizes too.
+        """
+        free = [i for i in range(len(self._kept)) if sys.getrefcount(self._kept[i]) == 2]
+        for i in free:
+            if nbytes <= len(self._kept[i]) <= 2 * nbytes:
+                return self._kept[i]
+        self._kept = [memory for i, memory in enumerate(self._kept) if i not in free]
+        nbytes += nbytes // 8
+        if nbytes + sum(map(len, self._kept)) > MAX_KEPT_BYTES:
+            return None
+        self._kept.append(HOST.buffer(nbytes))
+        self._kept[-1].fill(0)  # the slack too, so that a later call finds its pages
+        return self._kept[-1]
+
+    def clear(self) -> None:
+        self._kept.clear()
 
     @property
     def taken(self) -> int:

@@ -16,6 +16,7 @@ from commla.runtime.tasks import finish
 from commla.runtime.workspace import Budget
 from commla.transfer.choice import transport_for
 from commla.transfer.collective_steps import Collective, Role, Route, Span, plan_collective
+from commla.transfer.moves import pipeline
 
 UFUNCS = {"sum": "add", "max": "maximum", "min": "minimum"}
 
@@ -27,10 +28,11 @@ def run(
     chunk_bytes = Budget.within(context.memory_limit, backend).chunk_bytes
     transport = transport_for(context, backend, work.nbytes)
     vectors = _Vectors(x, work, getattr(backend.xp, UFUNCS[op]))
-    for routes in plan_collective(job, context.rank, context.topology, chunk_bytes):
-        schedule = _Schedule(routes, vectors, chunk_bytes // work.itemsize)
-        context.partners.begin_step()
-        finish(transport.carry(context, schedule, False))
+    with pipeline(context):
+        for routes in plan_collective(job, context.rank, context.topology, chunk_bytes):
+            schedule = _Schedule(routes, vectors, chunk_bytes // work.itemsize)
+            context.partners.begin_step()
+            finish(transport.carry(context, schedule, False))
 
 
 class _Vectors(NamedTuple):
@@ -55,25 +57,23 @@ class _Message:
         return self.source_bytes() if self.spans[0][2] is Role.COPY else None
 
     def pack(self, buffer: Array) -> None:
-        for span, values in self._contents(buffer):
-            values[...] = self._held(*span)
+        values = buffer.view(self.vectors.work.dtype)
+        for start, stop, role in self.spans:
+            values[: stop - start] = self._held(start, stop, role)
+            values = values[stop - start :]
 
     def unpack(self, buffer: Array) -> None:
         _, work, ufunc = self.vectors
-        for (start, stop, role), values in self._contents(buffer):
+        values = buffer.view(work.dtype)
+        for start, stop, role in self.spans:
             if role is Role.COPY:
-                work[start:stop] = values
+                work[start:stop] = values[: stop - start]
             else:
-                ufunc(self._held(start, stop, role), values, out=work[start:stop])
+                ufunc(self._held(start, stop, role), values[: stop - start], out=work[start:stop])
+            values = values[stop - start :]
 
     def _held(self, start: int, stop: int, role: Role) -> Array:
         return (self.vectors.x if role is Role.INPUT else self.vectors.work)[start:stop]
-
-    def _contents(self, buffer: Array) -> Iterator[tuple[Span, Array]]:
-        values = buffer[: self.nbytes].view(self.vectors.work.dtype)
-        for span in self.spans:
-            yield span, values[: span[1] - span[0]]
-            values = values[span[1] - span[0] :]
 
 
 class _Schedule(NamedTuple):

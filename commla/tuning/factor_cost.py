@@ -22,7 +22,7 @@ from commla.tuning.matmul_cost import gemm_slowdown
 
 cnp.import_array()
 
-STEP_SECONDS = cython.declare(cython.double, 100e-6)  # Python's time for one panel
+STEP_SECONDS = cython.declare(cython.double, 200e-6)  # Python's time for a panel, with cold caches
 CALL_SECONDS = cython.declare(cython.double, 3e-6)  # and for one kernel
 PIVOT_SECONDS = cython.declare(cython.double, 100e-6)  # and for pivots among distributed rows
 PANEL_SLOWDOWN = cython.declare(cython.double, 2.2)  # a panel's flops against GEMM's
@@ -239,6 +239,8 @@ class CostModel:
         step_seconds = STEP_SECONDS + (pr + pc + 2 * holders - 4) * 3 * self.message_seconds
         if pivoting:
             step_seconds += (PIVOT_SECONDS if pr > 1 else 0) + log2(solvers) * STEP_SECONDS
+        else:  # a grid row's part of a panel is the adjoint for so many grid columns
+            step_seconds += ((pr + pc) / _gcd(pr, pc) - 2) * self.message_seconds
         self.seconds = computing + steps * step_seconds + copied * size / self.copy_rate
 
         # Two steps' panels as the updates get them, one as it is solved, and a copy of that one.

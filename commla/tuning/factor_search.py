@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from functools import cache, lru_cache, partial
+from functools import lru_cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -37,13 +37,15 @@ def plan_factorization(job: Factorization, machine: Machine, shape: GridShape | 
     if _may_gather(job, machine, shape):
         candidates.append(model.candidate(1, 1, 1, *[max(1, *job.a.shape)] * 2))
     plans: list[FactorPlan] = []
-    placed = cache(partial(_placed, job, machine.topology))  # candidates may differ only in width
+    placed: dict[object, list[_Placement]] = {}  # candidates may differ only in their width
     to_beat, least_cost = math.inf, machine.topology.seconds_per_byte[1]
     for candidate in sorted(candidates, key=lambda c: c.seconds + c.busiest_bytes * least_cost):
         # Placing a grid takes time, so leave out those that would lose wherever their ranks were.
         if IN_PLACE_BONUS * (candidate.seconds + candidate.busiest_bytes * least_cost) > to_beat:
             break
-        for placement in placed(candidate[:3], candidate.block):
+        if (key := candidate[:4]) not in placed:
+            placed[key] = _placed(job, machine.topology, candidate[:3], candidate.block)
+        for placement in placed[key]:
             for plan in _costed(job, machine, candidate, placement):
                 plans.append(plan)
                 if plan.workspace_bytes <= machine.memory_limit:

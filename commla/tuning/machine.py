@@ -16,7 +16,7 @@ from commla.layout.topology import NODE_BYTES_PER_SECOND, Topology
 CORE_FLOPS = 80e9  # of a large float64 GEMM
 COPY_BYTES_PER_SECOND = 10e9
 FRESH_SLOWDOWN = 3  # of the first write to new memory, which faults each page in
-MESSAGE_SECONDS = 5e-6  # Python's part included
+MESSAGE_SECONDS = 10e-6  # with Python's part, when a kernel has left the caches cold
 GPU_FLOPS = 50e12
 GPU_COPY_BYTES_PER_SECOND = 1e12
 GPU_GRAIN = 8  # a GPU needs a GEMM with sides this many times longer to be as efficient

@@ -41,8 +41,9 @@ def placements(
     needs = [_Need(*pair) for pair in transfers(grid)]
     most = max(MAX_MEETINGS, MEETINGS_PER_PLACE * math.prod(shape))
     if needs := [need for need in needs if need.meetings <= most]:
-        grid = Grid(_Chooser(topology, needs).ranks(math.prod(shape)).reshape(shape))
-    yield grid
+        yield Grid(_Chooser(topology, needs).ranks(math.prod(shape)).reshape(shape))
+    elif topology.is_flat:
+        yield grid
     if not topology.is_flat:
         yield _in_bricks(shape, weights, topology)
 
