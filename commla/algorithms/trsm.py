@@ -17,7 +17,7 @@ from commla.runtime.progress import tracked
 from commla.runtime.tasks import finish, look_ahead
 from commla.transfer.moves import Move, fetch, pipeline, transfer
 from commla.transfer.view import MatrixView
-from commla.tuning.trsm import SolvePlan, plan_solve
+from commla.tuning.trsm import Solve, SolvePlan, plan_solve
 
 
 class Triangle(NamedTuple):
@@ -41,8 +41,9 @@ def apply_triangles(triangles: Sequence[Triangle], B: MatrixView, inverse: bool)
     if B.conj:
         triangles, B = [t._replace(T=t.T.conjugate()) for t in triangles], B.conjugate()
     T, context, columns = triangles[0].T, B.context, B.shape[1]
-    job = T.dtype != B.dtype or T.conj, inverse, current_options().block_size
-    plan = plan_within_limit(context, partial(plan_solve, T.layout, B.layout, B.dtype, job))
+    is_converted, width = T.dtype != B.dtype or T.conj, current_options().block_size
+    job = Solve(T.layout, B.layout, B.dtype, is_converted, inverse, width)
+    plan = plan_within_limit(context, partial(plan_solve, job))
     if plan.workspace_bytes > room(context) and columns > 1:
         for half in B[:, : columns // 2], B[:, columns // 2 :]:  # no column depends on another
             apply_triangles(triangles, half, inverse)
@@ -77,13 +78,14 @@ def _sweep(
         """Finish X1. Returns T21, and what it multiplies, at the ranks that update with them."""
         solvers, diagonal = plan.solvers(k)
         T11, X1 = await fetch((T[k, k], diagonal), (B[k], solvers), dtype=B.dtype)
-        factor = X1 if inverse else X1.copy()
+        rest = slice(k.stop, n) if lower else slice(0, k.start)
+        is_last = rest.start == rest.stop
+        factor = X1 if inverse or is_last else X1.copy()
         # X1 = T11^-1 B1, or T11 B1
         if T11.cells:
             kernel(T11.local, X1.local, lower=lower, unit=unit, conj=T11.conj)
         stored = () if is_in_place else [Move(X1, X[k])]
-        rest = slice(k.stop, n) if lower else slice(0, k.start)
-        if rest.start == rest.stop:
+        if is_last:
             await transfer(*stored)
             return T11, X1
         left, right = plan.left[rest, k], plan.right[k, :]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from functools import lru_cache
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,17 @@ from commla.tuning.matmul_cost import gemm_slowdown
 WIDTHS = 64, 128, 256, 512
 STEP_SECONDS = 30e-6  # Python's time for a block row
 SOLVE_SLOWDOWN = 1.4  # of a diagonal block's flops, against GEMM's
+
+
+class Solve(NamedTuple):
+    """B = T^-1 B, or T B."""
+
+    t: Layout
+    b: Layout
+    dtype: np.dtype[Any]
+    is_converted: bool  # the triangle needs a cast or conjugation
+    is_inverse: bool
+    width: int | None  # of the block rows, if the user has set it
 
 
 class SolvePlan:
@@ -54,17 +65,11 @@ class SolvePlan:
 
 
 @lru_cache(maxsize=16)
-def plan_solve(
-    t: Layout, b: Layout, dtype: np.dtype[Any], job: tuple[bool, bool, int | None], machine: Machine
-) -> SolvePlan:
-    """The fastest plan that fits, or else the smallest.
-
-    `job` says whether the triangle must be converted, whether it is inverted, and the user's width.
-    """
-    is_converted, is_inverted, width = job
+def plan_solve(job: Solve, machine: Machine) -> SolvePlan:
+    """The fastest plan that fits, or else the smallest."""
     plans = [
-        _costed(SolvePlan(grid, axes, t, is_converted), t, b, dtype, width, machine)
-        for grid, axes in _choices(t, b, machine.ranks, is_inverted)
+        _costed(SolvePlan(grid, axes, job.t, job.is_converted), job, machine)
+        for grid, axes in _choices(job.t, job.b, machine.ranks, may_layer=job.is_inverse)
     ]
     return min(plans, key=lambda p: (max(p.workspace_bytes, machine.memory_limit), p.seconds))
 
@@ -86,10 +91,9 @@ def _choices(t: Layout, b: Layout, ranks: int, may_layer: bool) -> Iterator[tupl
         yield Grid(usual.ranks[:, :, None]), (usual.rows, usual.cols, rows)
 
 
-def _costed(
-    plan: SolvePlan, t: Layout, b: Layout, dtype: np.dtype[Any], given: int | None, machine: Machine
-) -> SolvePlan:
+def _costed(plan: SolvePlan, job: Solve, machine: Machine) -> SolvePlan:
     """Give a plan its best width, and its cost."""
+    t, b, dtype, _, is_inverse, given = job
     (n, _), (pr, _, layers) = b.shape, plan.grid.shape
     tall, wide, deep = (axis.longest for axis in plan.axes)
     rate, size = machine.products_per_second(dtype), dtype.itemsize
@@ -114,8 +118,8 @@ def _costed(
 
     def panel_bytes(width: int) -> int:
         """This step's and the next one's, and a conjugated copy for BLAS."""
-        is_shared = pr * layers > 1
-        return size * width * (3 * plan.moves_triangle * tall + 3 * is_shared * wide + 2 * width)
+        is_copied = pr * layers > 1 or not is_inverse
+        return size * width * (3 * plan.moves_triangle * tall + 3 * is_copied * wide + 2 * width)
 
     # The widths follow the triangle's blocks, so that a diagonal block has few owners.
     block = t.cols.block or t.rows.block or 1
