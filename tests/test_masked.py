@@ -20,7 +20,6 @@ def masked(shape, dtype=float):
 
 
 CALLS = {
-    "norm": lambda A: commla.norm(masked(4)),
     "scatter": lambda A: commla.scatter(masked((4, 4)), root=LAST),
     "scatter of rows": lambda A: commla.scatter([masked(4), masked(4)], root=LAST),
     "from_local": lambda A: commla.from_local(masked((1, 4)), make_layout("rows", (SIZE, 4))),
@@ -70,3 +69,8 @@ def test_scalapack_refuses_one():
     with raises_everywhere(ValueError, "ipiv is a masked array"):
         sl.pdgetri(SIZE, np.ones(SIZE), 1, 1, desc, masked(1, np.intc))
     sl.blacs_gridexit(ictxt)
+
+
+def test_the_norm_of_a_masked_vector_is_refused():
+    with pytest.raises(ValueError, match="masked array"):
+        commla.norm(np.ma.masked_less([1.0, 2.0], 2))

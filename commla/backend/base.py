@@ -226,7 +226,8 @@ class Backend(ABC):
             self.gemm(a[rows], b[:, cols], c[rows, cols], alpha, beta, conj_a, conj_b)
             if crossed:
                 rows = slice(top, top + crossed)
-                total = c[rows, cols].copy(order="K")
+                total = self.allocate((crossed, right - left), c.dtype)
+                self.copy(c[rows, cols], total)
                 self.gemm(a[rows], b[:, cols], total, alpha, beta, conj_a, conj_b)
                 belongs = self.from_host(np.arange(top, rows.stop)[:, None] >= tops[cols])
                 self.xp.copyto(c[rows, cols], total, where=belongs)

@@ -28,10 +28,10 @@ def run(
     chunk_bytes = Budget.within(context.memory_limit, backend).chunk_bytes
     transport = transport_for(context, backend, work.nbytes)
     vectors = _Vectors(x, work, getattr(backend.xp, UFUNCS[op]))
+    context.partners.begin_step()  # one for all, as ranks may differ in how many they take
     with pipeline(context):
         for routes in plan_collective(job, context.rank, context.topology, chunk_bytes):
             schedule = _Schedule(routes, vectors, chunk_bytes // work.itemsize)
-            context.partners.begin_step()
             finish(transport.carry(context, schedule, False))
 
 
