@@ -62,6 +62,9 @@ async def _fetch(
     also: Sequence[Move],
     background: bint,
 ) -> list[MatrixView]:
+    if not wanted:
+        await _transfer(also, background)
+        return []
     context, backend = wanted[0][0].context, wanted[0][0].backend
     resolved = context.resolved
     schedule, targets, moves = _schedule(context, resolved), [], []

@@ -167,9 +167,31 @@ def test_ctrl_c_between_two_transfers(then):
     assert job.stdout.count(expected[0]) == expected[1]
 
 
+@pytest.mark.parametrize(("function", "n"), [("perform", 2), ("_ready", 3), ("cholesky", 4)])
+@pytest.mark.parametrize("lower", [True, False])
+def test_ctrl_c_in_cholesky_leaves_the_other_triangle_alone(function, n, lower):
+    script = f"""
+        import numpy as np
+        S = commla.random((900, 900), layout=commla.block_cyclic((900, 900), 32, (1, 2)))
+        commla.add_to_diagonal(S, 900)
+        before = S.local.copy()
+        at({function!r}, {n}, ctrl_c)
+        try:
+            with commla.options(block_size=32):
+                commla.cho_factor(S, {lower}, out=S, grid=(1, 2, 1) if {lower} else (2, 1, 1))
+        except (KeyboardInterrupt, ValueError):
+            is_other = S.rows[:, None] < S.cols if {lower} else S.rows[:, None] > S.cols
+            changed = S.local != before
+            print(f"changed: {{changed[is_other].any()}} above, {{changed.any()}} at all")
+    """
+    job = job_of(AT + textwrap.dedent(script))
+    assert_success(job)
+    assert job.stdout.count("changed: False above, True at all") == 2
+
+
 def test_a_lone_rank_goes_on_after_ctrl_c():
     script = """
-        at("transfer", 1, ctrl_c)
+        at("transport_for", 1, ctrl_c)
         try:
             commla.redistribute(A, commla.block_cyclic(A.shape, 8, (1, 1)))
         except KeyboardInterrupt:
@@ -232,7 +254,7 @@ def test_a_rank_that_leaves_its_part_of_the_world(first):
         try:
             commla.eye(4, comm=part)
         except ValueError as error:
-            print(world.rank, error)
+            print(f"{{world.rank}} {{error}}")
     """
     job = python("-c", textwrap.dedent(script), ranks=4)
     assert_success(job)
