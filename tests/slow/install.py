@@ -49,7 +49,9 @@ def test_a_clean_environment_runs_the_readme(tmp_path, source):
 
     (installed,) = tmp_path.glob("env/lib/*/site-packages/commla")
     tracked = output("git", "ls-tree", "-r", "--name-only", "HEAD", cwd=ROOT / "commla").split()
-    assert files(installed) == set(tracked) >= {"py.typed", "backend/cuda/axpby.cu"}
+    compiled = {name for name in files(installed) if name.endswith(".so")}
+    assert files(installed) - compiled == set(tracked) >= {"py.typed", "backend/cuda/axpby.cu"}
+    assert any(name.startswith("backend/copy.") for name in compiled)
 
     script = re.search(r"(?s)```python\n(.*?)```", (ROOT / "README.md").read_text())[1]
     (tmp_path / "job.py").write_text(f"{script}assert residual < 1e-9 and x.comm.size == 2\n")
@@ -61,3 +63,11 @@ def test_a_clean_environment_runs_the_readme(tmp_path, source):
     errors = re.findall(".*error:.*", call(*mypy, "job.py", "mistyped.py", cwd=tmp_path).stdout)
     assert len(errors) == 1, errors
     assert 'has type "tuple[int, int]"' in errors[0]
+
+
+def test_a_missing_compiler_is_named(tmp_path):
+    output("git", "clone", ROOT, "clone", cwd=tmp_path)
+    build = "env", "CC=no-such-compiler", sys.executable, "setup.py", "build_ext"
+    job = call(*build, cwd=tmp_path / "clone")
+    assert job.returncode != 0
+    assert "commla needs a C compiler" in job.stderr
