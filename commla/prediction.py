@@ -159,10 +159,7 @@ def _factorization(
         result = lu(a, out, False, grid, factor_panel=_random_pivots)[0]
     bound = partial(factorization_bound, op, *shape)
     is_certain = op == "cholesky" or plan.grid.shape[0] * plan.grid.shape[2] == 1
-    legs = [
-        (Leg(m.source.layout, m.target.layout, m.source.dtype.itemsize), 1)
-        for m in stage.planned_moves or ()
-    ]
+    legs = [(Leg(*move), 1) for move in stage.planned_moves or ()]
     return _summary(stage, plan, (a.layout, result.layout), dtype, legs, bound, is_certain)
 
 

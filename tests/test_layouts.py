@@ -1,6 +1,8 @@
 """Layouts are plain values: none of this needs a second rank."""
 
+import gc
 import pickle
+import sys
 
 import numpy as np
 import pytest
@@ -117,3 +119,19 @@ def test_block_cyclic_refuses(change):
 def test_blocked_refuses(row_splits, table):
     with pytest.raises((ValueError, TypeError)):
         blocked(row_splits, [0, 4], table)
+
+
+def test_transposing_again_and_again_keeps_nothing():
+    layout = commla.block_cyclic((9, 9), 2, (2, 3))
+    assert layout.T.T.owners is layout.owners
+
+
+def test_a_prediction_keeps_nothing():
+    def objects():
+        for n in range(2000, 2020):
+            commla.predict("lu", (n, n), ranks=4)
+        gc.collect()
+        return sys.getallocatedblocks()
+
+    before = objects()
+    assert objects() < before + 1000

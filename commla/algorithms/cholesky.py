@@ -56,7 +56,10 @@ def _factor(A: MatrixView, factor: MatrixView, plan: FactorPlan) -> list[int]:
 
     async def adjoint(L: MatrixView, columns: slice, stores: list[Move]) -> MatrixView:
         """L^H, at the ranks that update these columns with it. The stores travel along."""
-        LH = L.new(plan.right(A.layout[:, columns].cols, L.shape[1]), row_major=not L.row_major)
+        LH = L.new(
+            plan.right(A.layout.cols.sliced(columns.start, columns.stop), L.shape[1]),
+            row_major=not L.row_major,
+        )
         await transfer(Move(L.H, LH), *stores, background=True)
         return LH
 
@@ -66,7 +69,7 @@ def _factor(A: MatrixView, factor: MatrixView, plan: FactorPlan) -> list[int]:
         L starts below the first of them. Each later one first gets the updates of those before it.
         """
         first = slice(K.start, min(K.stop, K.start + plan.width))
-        L = A.new(plan.left(A.layout[first.stop :, K]), row_major=A.row_major)
+        L = A.new(plan.left(A.layout.sliced(slice(first.stop, None), K)), row_major=A.row_major)
         stores, done = await factor_panel(first, L[:, : plan.width]), 0
         for left in range(first.stop, K.stop, plan.width):
             k, done = slice(left, min(K.stop, left + plan.width)), left - K.start
@@ -75,7 +78,7 @@ def _factor(A: MatrixView, factor: MatrixView, plan: FactorPlan) -> list[int]:
             perform(trailing.add(L10, L10H, left, -1))
             stores = await factor_panel(k, L[k.stop - first.stop :, done : k.stop - K.start])
         L21 = L[K.stop - first.stop :] if done else L
-        return L21, await adjoint(L21, slice(K.stop, None), stores)
+        return L21, await adjoint(L21, slice(K.stop, A.shape[1]), stores)
 
     batches = plan.panels(plan.batch)
     if batches:

@@ -16,6 +16,7 @@ from commla.transfer.moves import fetch
 from commla.transfer.view import MatrixView
 from commla.tuning.factor import next_level
 
+DOUBLE = np.dtype(np.float64)  # row numbers travel as these
 MAX_MULTIPLIER = 8  # partial pivoting keeps |L| <= 1, and a tournament on usual data below 4
 
 
@@ -38,7 +39,7 @@ async def _announced(panel: MatrixView, pivots: Pivots | None) -> Pivots:
     outcome = np.zeros(panel.shape[1] + 1, np.int64)
     if pivots:
         outcome[:-1], outcome[-1] = pivots
-    await panel.context.broadcast(outcome, int(panel.layout.ranks[0, 0]))
+    await panel.context.broadcast(outcome, panel.layout.owners.table.item(0))
     return Pivots(outcome[:-1], int(outcome[-1]))
 
 
@@ -53,7 +54,7 @@ async def _partial_pivoting(panel: MatrixView) -> Pivots:
     backend, layout, width = panel.backend, panel.layout, panel.shape[1]
     players = tuple(layout.ranks[:, 0].tolist())
     one_each = Layout(Axis.even(len(players), len(players)), layout.cols, layout.owners)
-    row, claim = panel.new(one_each), panel.new(_with_width(one_each, 2), np.dtype(np.float64))
+    row, claim = panel.new(one_each), panel.new(_with_width(one_each, 2), DOUBLE)
     numbers = layout.rows.indices(players.index(panel.context.rank)) if panel.cells else None
     live = np.arange(0 if numbers is None else len(numbers))
     pivots, info = np.zeros(width, np.int64), 0
@@ -112,23 +113,21 @@ async def _tournament(panel: MatrixView) -> tuple[MatrixView, MatrixView]:
     Returns the LU factors of those rows and their numbers in the panel, on one rank.
     """
     backend, width = panel.backend, panel.shape[1]
-    rows, numbers = panel, panel.new(_with_width(panel.layout, 1), np.dtype(np.float64))
+    rows, numbers = panel, panel.new(_with_width(panel.layout, 1), DOUBLE)
     for cell, column in numbers.cells.items():
         column[:, 0] = backend.from_host(panel.layout.rows.indices(cell[0]))
     while True:
-        axis = Axis.consecutive(tuple(min(size, width) for size in rows.layout.rows.sizes))
-        factors = rows.copy()
-        best = {}
+        factors, best_rows, best_numbers = rows.copy(), {}, {}
         for cell, array in factors.cells.items():
             swaps, _ = backend.lu(array)
-            best[cell] = order_after(swaps, len(array))[:width]
-        rows, numbers = (
-            M.holding(M.layout, {cell: M.cells[cell][best[cell]] for cell in best}).with_rows(axis)
-            for M in (rows, numbers)
-        )
+            best = order_after(swaps, len(array))[:width]
+            best_rows[cell], best_numbers[cell] = rows.cells[cell][best], numbers.cells[cell][best]
+        axis = Axis.consecutive([min(size, width) for size in rows.layout.rows.sizes])
+        winners = Layout(axis, rows.layout.cols, rows.layout.owners)
+        numbers = numbers.holding(_with_width(winners, 1), best_numbers)
         if axis.count == 1:
             return factors[:width], numbers
-        hosts = next_level(rows.layout)
+        rows, hosts = rows.holding(winners, best_rows), next_level(winners)
         rows, numbers = await fetch((rows, hosts), (numbers, _with_width(hosts, 1)))
 
 

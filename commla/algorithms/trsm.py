@@ -72,13 +72,17 @@ def _sweep(
     T, lower, unit = triangle
     n, backend = T.shape[0], B.backend
     kernel = backend.solve_triangular if inverse else backend.multiply_triangular
-    is_in_place = X is B and plan.grid.shape[0] == 1
+    sign, is_in_place = -1 if inverse else 1, X is B and plan.grid.shape[0] == 1
+
+    def after(k: slice) -> slice:
+        """The rows that depend on a block row."""
+        return slice(k.stop, n) if lower else slice(0, k.start)
 
     async def block_row(k: slice) -> tuple[MatrixView, MatrixView]:
         """Finish X1. Returns T21, and what it multiplies, at the ranks that update with them."""
         solvers, diagonal = plan.solvers(k)
         T11, X1 = await fetch((T[k, k], diagonal), (B[k], solvers), dtype=B.dtype)
-        rest = slice(k.stop, n) if lower else slice(0, k.start)
+        rest = after(k)
         is_last = rest.start == rest.stop
         factor = X1 if inverse or is_last else X1.copy()
         # X1 = T11^-1 B1, or T11 B1
@@ -88,37 +92,29 @@ def _sweep(
         if is_last:
             await transfer(*stored)
             return T11, X1
-        left, right = plan.left[rest, k], plan.right[k, :]
+        left, right = plan.left.sliced(rest, k), plan.right.sliced(k, slice(None))
         T21, factor = await fetch(
             (T[rest, k], left), (factor, right), dtype=B.dtype, also=stored, background=True
         )
         return T21, factor
 
-    def update(rows: slice, T21: MatrixView, first: int, factor: MatrixView) -> Work:
-        """B2 -= T21 X1, or B2 += T21 B1, in some of the rows; T21 starts at row `first`."""
+    def update(rows: slice, k: slice, T21: MatrixView, factor: MatrixView) -> Work:
+        """B2 -= T21 X1, or B2 += T21 B1, in some of the rows that depend on block row k."""
         for (i, _), b in B.cells.items():
             mine = B.layout.rows.local_slice(i, rows.start, rows.stop)
-            skipped = B.layout.rows.below(i, first)
-            t = T21.local[mine.start - skipped : mine.stop - skipped]
-            if t.size:
+            skipped = B.layout.rows.below(i, after(k).start)
+            if mine.start < mine.stop:
+                t = T21.local[mine.start - skipped : mine.stop - skipped]
                 yield from product_pieces(backend, t, factor.local, b[mine], sign, 1, T21.conj)
 
     # A solved row is needed by the later ones, and a product needs the rows before they change.
-    sign, blocks = (
-        -1 if inverse else 1,
-        [slice(k, min(n, k + plan.width)) for k in range(0, n, plan.width)],
-    )
+    blocks = [slice(k, min(n, k + plan.width)) for k in range(0, n, plan.width)]
     if lower != inverse:
         blocks.reverse()
     T21, factor = finish(block_row(blocks[0]))
     for k, ahead in tracked(list(pairwise(blocks)), "triangle", B.context.rank):
-        first, last = (k.stop, n) if lower else (0, k.start)
-        rest = slice(first, last)
         if inverse:  # first the next block row, and the rest while that is solved
-            perform(update(ahead, T21, first, factor))
-            rest = slice(ahead.stop, n) if lower else slice(0, ahead.start)
-        work = update(rest, T21, first, factor) if first < last else iter(())
-        T21, factor = look_ahead(block_row(ahead), work, backend)
-    if not inverse and len(blocks) > 1:
-        first, last = (blocks[-1].stop, n) if lower else (0, blocks[-1].start)
-        perform(update(slice(first, last), T21, first, factor))
+            perform(update(ahead, k, T21, factor))
+        rest = update(after(ahead if inverse else k), k, T21, factor)
+        T21, factor = look_ahead(block_row(ahead), rest, backend)
+    perform(update(after(blocks[-1]), blocks[-1], T21, factor))

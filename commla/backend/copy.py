@@ -26,11 +26,11 @@ SOURCE, TARGET = 0, 1  # the sides of `Runs`
 # C's arrays need literal sizes, so `_by_tiles` spells these out again.
 TILE_LINES = declare(Index, 64)  # of the source
 TILE_BYTES = declare(Index, 1024)  # of each line
-LONG_RUN = declare(Index, 16)  # entries
 SHORT_RUN = declare(Index, 4)  # entries; runs that average fewer are copied entry by entry
 
 Given: Any = cython.fused_type(cython.float, cython.double)
 Wanted: Any = cython.fused_type(cython.float, cython.double)
+Factor: Any = cython.fused_type(cython.float, cython.double)
 Pair: Any = cython.struct(real=cython.double, imag=cython.double)
 
 # One axis of a copy: its runs, and the bytes between neighbours in the source and in the target.
@@ -178,27 +178,38 @@ def _by_tiles(x: p_char, y: p_char, fast: Side, slow: Side, f: Formula) -> cytho
     starts = declare("Py_ssize_t[64]")  # of the tile's lines, a cache line apart
     for i in range(TILE_LINES):
         starts[i] = i * (TILE_BYTES + 64)
+    offsets: p_Py_ssize_t = fast_x
+    if is_staged:
+        offsets = starts
+    reads, writes = declare("Py_ssize_t[257]"), declare("Py_ssize_t[65]")  # where runs begin
     left: Index = 0
     while left < slow.size:
         width = _offsets(slow, left, TILE_BYTES // size, slow_x, slow_y)
-        reads_runs: bint = _is_unbroken(slow_x, width, size)
+        read_runs = _runs_in(slow_x, width, size, reads)
         top: Index = 0
         while top < fast.size:
             height = _offsets(fast, top, TILE_LINES, fast_x, fast_y)
-            is_direct: bint = f.is_plain and _is_unbroken(fast_y, height, f.target_bytes)
+            written_runs = _runs_in(fast_y, height, f.target_bytes, writes)
             for i in range(height if is_staged else 0):
-                if reads_runs:
-                    memcpy(tile + starts[i], x + fast_x[i] + slow_x[0], width * size)
-                else:
+                if SHORT_RUN * read_runs > width:
                     _gather(x + fast_x[i], slow_x, width, tile + starts[i], size)
+                    continue
+                for r in range(read_runs):
+                    given, count = x + fast_x[i] + slow_x[reads[r]], reads[r + 1] - reads[r]
+                    memcpy(tile + starts[i] + reads[r] * size, given, count * size)
             for j in range(width):
-                values = y + slow_y[j] + fast_y[0] if is_direct else line
-                if is_staged:
-                    _gather(tile + j * size, starts, height, values, size)
-                else:
-                    _gather(x + slow_x[j], fast_x, height, values, size)
-                if not is_direct:
-                    _scatter(line, y + slow_y[j], fast_y, height, f)
+                given, wanted = tile + j * size if is_staged else x + slow_x[j], y + slow_y[j]
+                if f.is_plain and SHORT_RUN * written_runs > height:
+                    for i in range(height):
+                        _move(given + offsets[i], wanted + fast_y[i], size)
+                    continue
+                for r in range(written_runs):
+                    first, count = writes[r], writes[r + 1] - writes[r]
+                    if f.is_plain:
+                        _gather(given, offsets + first, count, wanted + fast_y[first], size)
+                    else:
+                        _gather(given, offsets + first, count, line, size)
+                        _run(line, wanted + fast_y[first], count, f)
             top += height
         left += width
 
@@ -206,11 +217,15 @@ def _by_tiles(x: p_char, y: p_char, fast: Side, slow: Side, f: Formula) -> cytho
 @cfunc
 @cython.nogil
 @cython.exceptval(check=False)
-def _is_unbroken(offsets: p_Py_ssize_t, count: Index, size: Index) -> bint:
-    for i in range(count):  # noqa: SIM110, as C has no generators
-        if offsets[i] != offsets[0] + i * size:
-            return False
-    return True
+def _runs_in(offsets: p_Py_ssize_t, count: Index, size: Index, firsts: p_Py_ssize_t) -> Index:
+    """List where each run of neighbours begins, and the end. Returns the number of runs."""
+    runs: Index = 0
+    for i in range(count):
+        if i == 0 or offsets[i] != offsets[i - 1] + size:
+            firsts[runs] = i
+            runs += 1
+    firsts[runs] = count
+    return runs
 
 
 @cfunc
@@ -222,24 +237,6 @@ def _gather(
     """Read listed offsets into consecutive entries."""
     for i in range(count):
         _move(x + offsets[i], line + i * size, size)
-
-
-@cfunc
-@cython.nogil
-@cython.exceptval(check=False)
-def _scatter(
-    line: p_char, y: p_char, offsets: p_Py_ssize_t, count: Index, f: Formula
-) -> cython.void:
-    """Write consecutive values to listed offsets."""
-    if f.is_plain:
-        for i in range(count):
-            _move(line + i * f.source_bytes, y + offsets[i], f.source_bytes)
-        return
-    first: Index = 0
-    for i in range(1, count + 1):
-        if i == count or offsets[i] != offsets[i - 1] + f.target_bytes:
-            _run(line + first * f.source_bytes, y + offsets[first], i - first, f)
-            first = i
 
 
 @cfunc
@@ -265,7 +262,7 @@ def _offsets(
     """List a tile's offsets in bytes, from an index on. Returns how many there are."""
     count = min(most, side.size - first)
     run = side.runs + 3 * _run_at(side.runs, side.count, first)
-    if side.size >= LONG_RUN * side.count:  # a tile ends with its run, so that it is unbroken
+    if side.size >= TILE_LINES * side.count:  # a tile ends with a long run, and stays unbroken
         count = min(count, run[5] - first)
     for i in range(count):
         if first + i == run[5]:
@@ -300,12 +297,25 @@ def _run(x: p_char, y: p_char, count: Index, f: Formula) -> cython.void:
 @cython.nogil
 @cython.exceptval(check=False)
 def _typed_axpby(x: pointer[Given], y: pointer[Wanted], count: Index, f: Formula) -> cython.void:
-    """On consecutive entries, worked out in double precision."""
-    alpha, beta = f.alpha.real, f.beta.real
+    """On consecutive entries, in the precision of the finer side."""
+    if Given is cython.float and Wanted is cython.float:
+        _axpby_in(x, y, count, f, cast(cython.float, f.alpha.real), cast(cython.float, f.beta.real))
+    else:
+        _axpby_in(x, y, count, f, f.alpha.real, f.beta.real)
+
+
+@cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _axpby_in(
+    x: pointer[Given], y: pointer[Wanted], count: Index, f: Formula, alpha: Factor, beta: Factor
+) -> cython.void:
+    """With the factors' real parts, whose type sets the precision if they are all there is."""
     has_real_factors: bint = f.alpha.imag == 0 and f.beta.imag == 0
     if has_real_factors and f.source_is_complex == f.target_is_complex and not f.conj:
         count *= 2 if f.target_is_complex else 1
-        if beta == 0:
+        if f.beta.real == 0:
             for i in range(count):
                 y[i] = alpha * x[i]
         elif alpha == 1 and beta == 1:
@@ -315,10 +325,17 @@ def _typed_axpby(x: pointer[Given], y: pointer[Wanted], count: Index, f: Formula
             for i in range(count):
                 y[i] = alpha * x[i] + beta * y[i]
         return
+    if has_real_factors and f.source_is_complex and f.target_is_complex:  # and conjugated
+        for i in range(0, 2 * count, 2):
+            if f.beta.real == 0:
+                y[i], y[i + 1] = alpha * x[i], -alpha * x[i + 1]
+            else:
+                y[i], y[i + 1] = alpha * x[i] + beta * y[i], beta * y[i + 1] - alpha * x[i + 1]
+        return
     for i in range(count):
         value = Pair(x[2 * i], x[2 * i + 1]) if f.source_is_complex else Pair(x[i], 0)
         value = _times(f.alpha, Pair(value.real, -value.imag) if f.conj else value)
-        if beta != 0 or f.beta.imag != 0:
+        if f.beta.real != 0 or f.beta.imag != 0:
             kept = _times(
                 f.beta, Pair(y[2 * i], y[2 * i + 1]) if f.target_is_complex else Pair(y[i], 0)
             )

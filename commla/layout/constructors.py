@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from commla.layout.axis import Axis, Indices
 from commla.layout.layout import Layout, Owners
 
-MAX_BLOCKS = 1 << 27  # along one axis, whose table takes 24 bytes a block
+MAX_BLOCKS = 1 << 27  # along one axis, whose table takes 32 bytes a block
 
 
 def integers(name: str, value: Any, count: int, *, least: int) -> tuple[int, ...]:
@@ -57,6 +57,7 @@ def block_cyclic(
             raise ValueError("ranks must not name a rank twice")
     if first_row or first_col:
         table = np.roll(table, (-first_row, -first_col), axis=(0, 1))
+    mb, nb = min(mb, m + 1), min(nb, n + 1)
     return Layout(Axis.cyclic(m, mb, pr), Axis.cyclic(n, nb, pc), Owners(table))
 
 

@@ -24,7 +24,6 @@ Cell = tuple[int, int]
 
 
 @cython.final
-@cython.no_gc
 @cclass
 class Owners:
     """`table[i, j]` lists the ranks that hold cell `(i, j)`.
@@ -52,6 +51,7 @@ class Owners:
     def T(self) -> Owners:
         if self._transposed is None:
             self._transposed = Owners(self.table.transpose(1, 0, 2), partial=self.partial)
+            self._transposed._transposed = self
         return self._transposed
 
     @property
@@ -77,12 +77,12 @@ class Owners:
         """The cells that a rank holds, in row-major order."""
         if self._cells is None or self._rank != rank:
             ranks, cols = cast(p_Py_ssize_t, self.table.data), self.table.shape[1]
-            self._rank = rank
-            self._cells = [
+            cells = [
                 (x // self.depth // cols, x // self.depth % cols)
                 for x in range(cnp.PyArray_SIZE(self.table))
                 if ranks[x] == rank
             ]
+            self._rank, self._cells = rank, cells  # together, as another thread may ask too
         return self._cells
 
     def __eq__(self, other: object) -> bool:
@@ -114,6 +114,7 @@ class Layout:
     owners: Owners = declare(Owners, visibility="readonly")
     shape: tuple[int, int] = declare(tuple, visibility="readonly")
     _signature: Any
+    __weakref__: object
 
     def __init__(self, rows: Axis, cols: Axis, owners: Owners) -> None:
         if (rows.count, cols.count) != (owners.table.shape[0], owners.table.shape[1]):
@@ -178,11 +179,11 @@ class Layout:
             raise IndexError(f"entry ({i}, {j}) is outside a matrix of shape {self.shape}")
         return self.owners.table.item(self.rows.part_at(i), self.cols.part_at(j), 0)
 
-    def __getitem__(self, key: tuple[slice, slice]) -> Layout:
-        """The layout of a submatrix."""
+    def sliced(self, rows: slice, cols: slice) -> Layout:
+        """The layout of a submatrix, for slices of step 1."""
         (top, bottom, _), (left, right, _) = (
-            key[0].indices(self.shape[0]),
-            key[1].indices(self.shape[1]),
+            rows.indices(self.shape[0]),
+            cols.indices(self.shape[1]),
         )
         return Layout(self.rows.sliced(top, bottom), self.cols.sliced(left, right), self.owners)
 

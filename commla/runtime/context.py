@@ -48,7 +48,7 @@ class Context:
     device = "cpu"
     gpus: Context | None = None  # the same ranks, for matrices on GPUs
     is_pipelined = False
-    planned_moves: list[Any] | None = None  # in a dry run, which collects them
+    planned_moves: list[Any] | None = None  # a dry run collects their layouts and item sizes
     _resolved: ResolvedOptions | None = None
 
     def __init__(self, user_comm: Comm, call: str) -> None:

@@ -18,7 +18,7 @@ from commla.runtime.profile import transferring
 from commla.runtime.tasks import Task, finish, keep_for_ever
 from commla.transfer.choice import transport_for
 from commla.transfer.execute import drain
-from commla.transfer.routes import router_for
+from commla.transfer.routes import Router
 from commla.transfer.schedule import Move, Schedule
 from commla.transfer.view import MatrixView
 
@@ -97,7 +97,7 @@ async def _fetch(
 @cfunc
 def _schedule(context: Context, resolved: ResolvedOptions) -> Schedule:
     if resolved.router is None:
-        resolved.router = router_for(resolved.topology)
+        resolved.router = Router(resolved.topology)  # of its own, as threads may share a topology
     return Schedule(resolved.router, context.rank, resolved.chunk_bytes)
 
 
@@ -111,7 +111,9 @@ def _carrying(
 ) -> Task[None] | None:
     """None if this rank has nothing to do. It still counts the step, with the others."""
     if context.planned_moves is not None:
-        context.planned_moves += moves
+        context.planned_moves += [
+            (m.source.layout, m.target.layout, m.source.dtype.itemsize) for m in moves
+        ]
         return None
     context.partners.begin_step()
     M, transport = moves[0].source, resolved.transport

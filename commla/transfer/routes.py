@@ -9,7 +9,6 @@ Compiled. A route takes time in proportion to the owners of its two cells.
 
 from __future__ import annotations
 
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 import cython
@@ -247,8 +246,3 @@ class Router:
                     else:
                         kept[receiver] += entries
         return Load(loads[: self.levels], loads[self.levels : -1], loads[-1], distances, hops)
-
-
-@lru_cache(maxsize=8)
-def router_for(topology: Topology) -> Router:
-    return Router(topology)

@@ -252,7 +252,7 @@ def aliases(one: MatrixView, other: MatrixView) -> bool:
     return any(sharing_memory([one, other]))
 
 
-def moved(M: MatrixView, device: str) -> MatrixView:
+def moved(M: MatrixView, device: Any) -> MatrixView:
     """Local. The matrix on a device: itself, if it is there already."""
     if M.backend.device == device:
         return M

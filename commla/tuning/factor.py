@@ -74,7 +74,8 @@ class FactorPlan:
     def root(self, step: int) -> int:
         """The rank that factors a step's diagonal block."""
         i = step * self.width // self.block % self.grid.shape[0]
-        return self.grid.ranks.item(i, *self._panel_owners(step, 1)[0])
+        ((j, layer),) = self._panel_owners(step, 1)
+        return self.grid.ranks.item(i, j, layer)
 
     def column_owners(self, panel: Layout, step: int) -> Layout:
         """A block column's rows, spread over the ranks that its partial sums come from."""
@@ -133,4 +134,4 @@ FAN_IN = 4  # ranks whose rows meet on one of them, in a tournament's tree and i
 def next_level(layout: Layout) -> Layout:
     """For ranks that hold whole rows: the same rows, on one in FAN_IN of the ranks."""
     count = -(-layout.rows.count // FAN_IN)
-    return Layout(layout.rows.regrouped(count), layout.cols, Owners(layout.ranks[:count]))
+    return Layout(layout.rows.regrouped(count), layout.cols, Owners(layout.owners.table[:count]))

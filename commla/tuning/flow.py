@@ -5,6 +5,7 @@ Compiled: a planner weighs dozens of transfers before the first one starts.
 
 from __future__ import annotations
 
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import cython
@@ -16,7 +17,7 @@ from numpy.typing import NDArray
 
 from commla.layout.layout import Layout
 from commla.layout.topology import Topology
-from commla.transfer.routes import router_for
+from commla.transfer.routes import Router
 
 cnp.import_array()
 
@@ -47,7 +48,7 @@ def flow(source: Layout, target: Layout, topology: Topology, max_hops: Index = M
     hops_each = hops_each * source.owners.depth if source.owners.partial else hops_each
     is_exact: bint = meetings <= max(4, max_hops // hops_each)
     sample = 0 if is_exact else max(4, max_hops // 4 // hops_each)
-    load = router_for(topology).follow(source.owners, target.owners, rows, cols, sample)
+    load = _router(topology).follow(source.owners, target.owners, rows, cols, sample)
     sent, received, kept, by_distance = load.sent, load.received, load.kept, load.by_distance
     costs, pairs, seconds = topology.seconds_per_byte, cast(cython.double, load.hops), 0.0
     if is_exact:
@@ -78,6 +79,12 @@ def flow(source: Layout, target: Layout, topology: Topology, max_hops: Index = M
     return Flow(
         total, sent, by_distance, _largest(kept), pairs, partners, seconds, is_in_place, is_exact
     )
+
+
+@lru_cache(maxsize=8)
+def _router(topology: Topology) -> Router:
+    """Threads may share it, as `follow` runs no Python code while it holds a route."""
+    return Router(topology)
 
 
 def gross_entries(source: Layout, target: Layout) -> float:

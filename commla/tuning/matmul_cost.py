@@ -153,10 +153,13 @@ def _best_tile(
     for tm in row_tiles:
         for tn in col_tiles:
             cuts_m, cuts_n = ceil(m / tm), ceil(n / tn)
-            if least_excess == 0 and flops + cuts_m * cuts_n * round_seconds > least_seconds:
-                break
             for tk in k_tiles:
                 cuts_k = ceil(k / tk)
+                if (
+                    least_excess == 0
+                    and flops + cuts_m * cuts_n * cuts_k * round_seconds > least_seconds
+                ):
+                    break
                 # An operand is fetched again for each tile of C, unless the last round's serves.
                 a_passes = cuts_n if cuts_k > 1 else 1.0
                 b_passes = cuts_m if cuts_k * cuts_n > 1 else 1.0

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from functools import lru_cache
 from itertools import islice, product
@@ -15,20 +16,26 @@ from commla.tuning.matmul_cost import costed_plan, ranked_shapes
 from commla.tuning.placement import placements
 
 SEARCH_SECONDS = 1e-3  # a smaller gain would not repay the costing of another candidate
+STAYING_SECONDS = 100e-6  # nor of one that leaves an operand in place, which is cheaper
 SEARCH_RANKS = 1 << 14  # candidates times ranks: costing one takes time in proportion to the ranks
 
 
 @lru_cache(maxsize=16)
 def plan_matmul(job: Product, machine: Machine, shape: GridShape | None) -> MatmulPlan:
     """The best plan within the memory limit, on a grid of `shape` if one is given."""
-    plans = [] if shape else [costed_plan(job, machine, *candidate) for candidate in _staying(job)]
+    plans: list[MatmulPlan] = []
 
-    def could_gain(floor: float) -> bool:
+    def could_gain(floor: float, enough: float = SEARCH_SECONDS) -> bool:
         if not plans or (best := best_plan(plans, machine)).workspace_bytes > machine.memory_limit:
             return True
-        return best.seconds > max(1.02 * floor, floor + SEARCH_SECONDS)
+        return best.seconds > max(1.02 * floor, floor + enough)
 
-    if could_gain(0):
+    flops = math.prod(job.a.shape) * job.b.shape[1] / machine.ranks
+    least = flops / machine.products_per_second(job.dtype)
+    for candidate in () if shape else _staying(job):
+        if machine.spares_bytes or could_gain(least, STAYING_SECONDS):
+            plans.append(costed_plan(job, machine, *candidate))
+    if could_gain(0 if machine.spares_bytes else least):
         extents = job.a.shape[0], job.b.shape[1], job.a.shape[1]
         shapes = [(0.0, shape)] if shape else ranked_shapes(extents, job.dtype, machine)
         most = max(1, SEARCH_RANKS // machine.ranks // len(shapes))

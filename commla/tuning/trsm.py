@@ -17,7 +17,7 @@ from commla.tuning.matmul import Axes, working_layouts
 from commla.tuning.matmul_cost import gemm_slowdown
 
 WIDTHS = 64, 128, 256, 512
-STEP_SECONDS = 30e-6  # Python's time for a block row
+STEP_SECONDS = 100e-6  # Python's time for a block row, with cold caches
 SOLVE_SLOWDOWN = 1.4  # of a diagonal block's flops, against GEMM's
 
 
@@ -124,7 +124,7 @@ def _costed(plan: SolvePlan, job: Solve, machine: Machine) -> SolvePlan:
     # The widths follow the triangle's blocks, so that a diagonal block has few owners.
     block = t.cols.block or t.rows.block or 1
     widths = {machine.grain * w // block * block or machine.grain * w for w in WIDTHS}
-    width = min(n, given or min(sorted(widths), key=seconds))
+    width = min(n, given or min(sorted({min(n, w) for w in widths}), key=seconds))
     if machine.ranks == 1 and t.grid == b.grid == (1, 1) and not given:  # one kernel takes it all
         plan.panel_bytes = 2 * plan.moves_triangle * n * n * size
         if plan.panel_bytes <= max(0, machine.memory_limit):
