@@ -7,6 +7,7 @@ import sys
 import numpy as np
 import pytest
 
+import commla
 from commla import block_cyclic, blocked
 
 from .support import KINDS, make_layout, owners

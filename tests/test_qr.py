@@ -27,7 +27,7 @@ from .support import (
 )
 from .test_memory import MB, local_bytes, measure
 
-pytestmark = [pytest.mark.mpi, pytest.mark.ranks(1, 2, 6)]
+pytestmark = [pytest.mark.mpi, pytest.mark.ranks(1, 2, 4, 6)]
 
 
 def with_spectrum(shape, values, dtype=np.float64):

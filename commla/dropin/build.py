@@ -91,7 +91,10 @@ def _source(alias: Path) -> str:
         if source.count(statement) != 1:
             raise BuildError(f"cffi {cffi.__version__} starts Python in an unknown way")
         source = source.replace(statement, f"{before} {statement}")
-    return source
+    # cffi locks with a field of Python's, which a start-up hook's imports may overwrite. It would
+    # then try for ever to unlock.
+    unlock = "(!cffi_compare_and_swap(lock, locked_value, old_value))"
+    return source.replace(f"while {unlock}", f"if {unlock}")
 
 
 def _python_library() -> Path:

@@ -8,13 +8,14 @@ import sys
 import time
 from contextlib import suppress
 from functools import cache
-from importlib import import_module
 from threading import RLock, local
 
 from commla.runtime import shutdown
 from commla.runtime.mpi import MPI, Comm
 from commla.runtime.partners import Partners, has_ended, report_long_wait
 from commla.runtime.tasks import keep_for_ever
+
+LOOKUPS = 16  # a second, from each rank that waits: in a large job it asks about the others in turn
 
 
 class Finalizer:
@@ -95,7 +96,9 @@ def check_strangers(comm: Comm, call: str, seconds: int) -> None:
 
     A notice on the user's own communicator could end up in one of the script's receives.
     """
-    ranks = [(comm.rank - 2**k) % comm.size for k in range((comm.size - 1).bit_length())]
+    others = comm.size - 1
+    turn = range((seconds - 1) * LOOKUPS, (seconds - 1) * LOOKUPS + min(LOOKUPS, others))
+    ranks = [(comm.rank + 1 + k % others) % comm.size for k in turn]
     group, world = comm.Get_group(), MPI.COMM_WORLD.Get_group()
     in_world = group.Translate_ranks(ranks, world)
     group.Free()
@@ -109,7 +112,7 @@ def check_strangers(comm: Comm, call: str, seconds: int) -> None:
 
 def _published_name(world_rank: int) -> str | None:
     """None unless the names end with the job, as under mpiexec, and a failed lookup is harmless."""
-    if import_module("mpi4py").rc.errors != "exception":
+    if MPI.ERRORS_ARE_FATAL in (MPI.COMM_SELF.Get_errhandler(), MPI.COMM_WORLD.Get_errhandler()):
         return None
     if os.getenv("OMPI_COMM_WORLD_SIZE"):
         return f"commla-{os.getenv('PMIX_NAMESPACE')}-{world_rank}"

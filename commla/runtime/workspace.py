@@ -49,7 +49,7 @@ class Workspace:
         self._kept: list[Array] = []
 
     def recycled(self, nbytes: int) -> Array | None:
-        """Host memory that an earlier call has used, if it can be kept: new pages are slow to touch.
+        """Host memory that an earlier call has used, if it can be kept: new pages are slow.
 
         It is free again when no array lies in it. Some slack lets it serve similar sizes too.
         """

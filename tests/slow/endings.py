@@ -261,6 +261,37 @@ def test_a_rank_that_leaves_its_part_of_the_world(first):
     assert sorted(re.findall(r"(\d) rank \d cannot join", job.stdout)) == ["1", "3"]
 
 
+def test_all_ranks_learn_of_an_end_before_the_first_call():
+    script = """
+        import commla
+        from mpi4py import MPI
+        others, new = MPI.COMM_WORLD.Split(MPI.COMM_WORLD.rank == 0), MPI.COMM_WORLD.Dup()
+        if new.rank:
+            try:
+                commla.eye(4, comm=new)
+            except ValueError as error:
+                print(error)
+            others.Barrier()
+    """
+    job = python("-c", textwrap.dedent(script), ranks=4)
+    assert_success(job)
+    assert job.stdout.count("rank 0 cannot join") == 3
+
+
+def test_a_late_rank_under_fatal_error_handlers():
+    script = """
+        import time, commla
+        from mpi4py import MPI
+        for comm in MPI.COMM_SELF, MPI.COMM_WORLD:
+            comm.Set_errhandler(MPI.ERRORS_ARE_FATAL)
+        time.sleep(2.5 * MPI.COMM_WORLD.rank)
+        print(commla.norm(commla.eye(4)))
+    """
+    job = python("-c", textwrap.dedent(script), ranks=2)
+    assert_success(job)
+    assert job.stdout.count("2.0") == 2
+
+
 def test_a_notice_reaches_the_ranks_that_have_no_link_to_the_one_that_left():
     script = """
         others = world.Split(world.rank == 0)

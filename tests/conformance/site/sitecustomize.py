@@ -10,7 +10,7 @@ def log(key):
 
 
 class WhenTheDropInStarts:
-    """An import hook, because the program hangs if commla is imported while Python starts."""
+    """An import hook, so that the drop-in is the first to import commla, as for a user."""
 
     def find_spec(self, name, *_):
         if name == "commla.dropin.runtime":
