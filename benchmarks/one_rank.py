@@ -19,6 +19,7 @@ from mpi4py import MPI
 import commla
 from benchmarks import launch, report
 from commla.backend import blas
+from commla.runtime import node
 from commla.runtime.arena import MAX_SLOTS, Arena
 from commla.runtime.workspace import MAX_CHUNK_BYTES
 
@@ -169,7 +170,8 @@ def main() -> None:
     if args.child:
         warnings.simplefilter("ignore")
         options = commla.options(ranks_per_node=RANKS_PER_NODE, memory_limit="2GB", progress=False)
-        with options, mock.patch.object(Arena, "create", shared_node):
+        other_machines = mock.patch.object(node, "free_memory", dict)  # this one's is no limit
+        with options, other_machines, mock.patch.object(Arena, "create", shared_node):
             launch.send(**measure(args.ranks[0], args.samples))
         return
     commands = (

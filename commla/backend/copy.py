@@ -23,7 +23,7 @@ cnp.import_array()
 
 SOURCE, TARGET = 0, 1  # the sides of `Runs`
 
-# C's arrays need literal sizes, so `_by_tiles` spells these out again.
+# The C compiler needs these as literals, so `_by_tiles` and `_column` spell them out again.
 TILE_LINES = declare(Index, 64)  # of the source
 TILE_BYTES = declare(Index, 1024)  # of each line
 SHORT_RUN = declare(Index, 4)  # entries; runs that average fewer are copied entry by entry
@@ -205,10 +205,12 @@ def _by_tiles(x: p_char, y: p_char, fast: Side, slow: Side, f: Formula) -> cytho
                     continue
                 for r in range(written_runs):
                     first, count = writes[r], writes[r + 1] - writes[r]
-                    if f.is_plain:
-                        _gather(given, offsets + first, count, wanted + fast_y[first], size)
+                    values = wanted + fast_y[first] if f.is_plain else line
+                    if is_staged:
+                        _column(given + starts[first], count, values, size)
                     else:
-                        _gather(given, offsets + first, count, line, size)
+                        _gather(given, fast_x + first, count, values, size)
+                    if not f.is_plain:
                         _run(line, wanted + fast_y[first], count, f)
             top += height
         left += width
@@ -237,6 +239,20 @@ def _gather(
     """Read listed offsets into consecutive entries."""
     for i in range(count):
         _move(x + offsets[i], line + i * size, size)
+
+
+@cfunc
+@cython.inline
+@cython.nogil
+@cython.exceptval(check=False)
+def _column(x: p_char, count: Index, line: p_char, size: Index) -> cython.void:
+    """`_gather` from a staged tile, with its stride as a constant and no offsets to load."""
+    if size == 8:
+        for i in range(count):
+            memcpy(line + i * 8, x + i * (1024 + 64), 8)
+    else:
+        for i in range(count):
+            _move(x + i * (1024 + 64), line + i * size, size)
 
 
 @cfunc
