@@ -154,7 +154,7 @@ def measure(ranks: int, samples: int) -> dict[str, list[float]]:
     n, times = LOCAL_SIDE * math.isqrt(ranks) + 16, {name: [] for name in TARGETS}
     for sample in range(samples):
         comm = FreeMessages()
-        comm.size, comm.rank = ranks, (2 * sample + 1) * ranks // (2 * samples) + sample
+        comm.size, comm.rank = ranks, ((2 * sample + 1) * ranks // (2 * samples) + sample) % ranks
         for name in TARGETS:
             seconds_outside_blas(name, n - BLOCK - sample, comm)
             times[name].append([seconds_outside_blas(name, n + sample, comm) for _ in range(2)])
