@@ -9,6 +9,7 @@ import contextlib
 import math
 import statistics
 import warnings
+from functools import partial
 from time import perf_counter
 from typing import Any
 from unittest import mock
@@ -112,9 +113,8 @@ class FreeMessages(MPI.Intracomm):
         return MPI.Request()
 
 
-def shared_node(comm: FreeMessages, _: int) -> Arena:
+def shared_node(noise: np.ndarray, comm: FreeMessages, _: int) -> Arena:
     """The neighbours' slots are all one piece of memory."""
-    noise = np.random.default_rng(0).random(2 * MAX_SLOTS * MAX_CHUNK_BYTES // 8)
     arena = Arena(noise.data, (-1, comm.rank), comm.rank)
     first = comm.rank // RANKS_PER_NODE * RANKS_PER_NODE
     arena.slots_of = dict.fromkeys(range(first, first + RANKS_PER_NODE), arena.slots_of[-1])
@@ -171,7 +171,9 @@ def main() -> None:
         warnings.simplefilter("ignore")
         options = commla.options(ranks_per_node=RANKS_PER_NODE, memory_limit="2GB", progress=False)
         other_machines = mock.patch.object(node, "free_memory", dict)  # this one's is no limit
-        with options, other_machines, mock.patch.object(Arena, "create", shared_node):
+        noise = np.random.default_rng(0).random(2 * MAX_SLOTS * MAX_CHUNK_BYTES // 8)
+        arenas = mock.patch.object(Arena, "create", partial(shared_node, noise))
+        with options, other_machines, arenas:
             launch.send(**measure(args.ranks[0], args.samples))
         return
     commands = (
