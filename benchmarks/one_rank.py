@@ -113,10 +113,10 @@ class FreeMessages(MPI.Intracomm):
         return MPI.Request()
 
 
-def shared_node(noise: np.ndarray, comm: FreeMessages, _: int) -> Arena:
+def shared_node(noise: np.ndarray, rank: int, *_: object) -> Arena:
     """The neighbours' slots are all one piece of memory."""
-    arena = Arena(noise.data, (-1, comm.rank), comm.rank)
-    first = comm.rank // RANKS_PER_NODE * RANKS_PER_NODE
+    arena = Arena(noise.data, (-1, rank), rank)
+    first = rank // RANKS_PER_NODE * RANKS_PER_NODE
     arena.slots_of = dict.fromkeys(range(first, first + RANKS_PER_NODE), arena.slots_of[-1])
     return arena
 

@@ -20,9 +20,8 @@ def transport_for(context: Context, backend: Backend, nbytes: int) -> Transport:
     context = context.host
     resolved = context.resolved
     if nbytes >= context.arena_bytes and (room := _shared_bytes(context)):
-        context.from_all(None)  # this notices a partner's end, which the blocking calls would not
-        context.arena, context.arena_bytes = Arena.create(context.comm, room), math.inf
-        resolved.transport = None
+        context.arena = Arena.create(context.rank, context.node_leader, room, context.from_all)
+        context.arena_bytes, resolved.transport = math.inf, None
     if resolved.transport is None:
         resolved.transport = _between_hosts(context)
     return resolved.transport

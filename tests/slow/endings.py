@@ -127,7 +127,9 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.mark.parametrize(
-    ("function", "n"), [("wait", 1), ("wait", 6), ("any_of", 4)], ids=["early", "late", "in a task"]
+    ("function", "n"),
+    [("wait", 1), ("wait", 12), ("any_of", 4), ("any_of", 12), ("any_of", 16)],
+    ids=["early", "late", "before sharing memory", "after sharing memory", "in a task"],
 )
 def test_a_call_after_a_caught_ctrl_c_raises_at_once(function, n):
     script = f"""
@@ -152,6 +154,7 @@ def test_a_call_after_a_caught_ctrl_c_raises_at_once(function, n):
 @pytest.mark.parametrize("then", ["commla.norm(A)", "sys.exit()"])
 def test_ctrl_c_between_two_transfers(then):
     script = f"""
+        A @ A.T  # sets up the shared memory
         at("finish", 3, ctrl_c)
         try:
             try:
