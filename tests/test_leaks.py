@@ -87,5 +87,8 @@ def test_many_calls_leave_nothing_behind(folder):
     highest_handles()  # MPI's pools grow to hold these
     commla.random((600, 600)).gather()  # the world's arena stays
     before, after = usage_after(max(60, CALLS // 5)), usage_after(CALLS)
+    # A freed communicator's link stays open until the partner's notice has come.
+    handles = np.subtract(after[0].pop("handles"), before[0].pop("handles"))
+    assert (handles <= (0, 2)).all(), handles
     assert after[0] == before[0]
     assert (np.subtract(after[1:], before[1:]) < (20, 1000, GROWTH_BYTES)).all(), (before, after)
