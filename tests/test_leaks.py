@@ -10,6 +10,7 @@ import pytest
 from mpi4py import MPI
 
 import commla
+from commla.runtime import finalize
 
 from .support import KINDS, WORLD, make_layout
 
@@ -63,6 +64,8 @@ def highest_handles():
 
 
 def usage():
+    while finalize._finalizer.drain():  # a freed communicator's links await the partner's notice
+        pass
     gc.collect()
     mappings = Path("/proc/self/maps").read_text()
     resident = int(Path("/proc/self/statm").read_text().split()[1]) * os.sysconf("SC_PAGE_SIZE")
@@ -87,8 +90,5 @@ def test_many_calls_leave_nothing_behind(folder):
     highest_handles()  # MPI's pools grow to hold these
     commla.random((600, 600)).gather()  # the world's arena stays
     before, after = usage_after(max(60, CALLS // 5)), usage_after(CALLS)
-    # A freed communicator's link stays open until the partner's notice has come.
-    handles = np.subtract(after[0].pop("handles"), before[0].pop("handles"))
-    assert (handles <= (0, 2)).all(), handles
     assert after[0] == before[0]
     assert (np.subtract(after[1:], before[1:]) < (20, 1000, GROWTH_BYTES)).all(), (before, after)
