@@ -143,10 +143,10 @@ def prepared(name: str, n: int, comm: FreeMessages) -> Any:
 
 def seconds_outside_blas(name: str, n: int, comm: FreeMessages) -> float:
     call = prepared(name, n, comm)
-    start = perf_counter() - blas.seconds_so_far() - comm.seconds
+    start = perf_counter() - blas.SECONDS[0] - comm.seconds
     with contextlib.suppress(commla.LinAlgError):  # noise is not definite, which shows at the end
         call()
-    return perf_counter() - blas.seconds_so_far() - comm.seconds - start
+    return perf_counter() - blas.SECONDS[0] - comm.seconds - start
 
 
 def measure(ranks: int, samples: int) -> dict[str, list[float]]:

@@ -6,7 +6,6 @@ pointers that SciPy exports for Cython. They are looked up as it runs, for eithe
 
 from __future__ import annotations
 
-from time import perf_counter
 from typing import Any
 
 import cython
@@ -23,11 +22,10 @@ from cython import (
     p_float,
     p_int,
     p_longlong,
-    p_Py_ssize_t,
 )
 from cython.cimports import numpy as cnp
 from cython.cimports.cpython.pycapsule import PyCapsule_GetName, PyCapsule_GetPointer
-from cython.cimports.libc.string import memcpy
+from cython.cimports.cpython.time import perf_counter
 from numpy.typing import NDArray
 from scipy.linalg import cython_blas, cython_lapack
 
@@ -41,7 +39,10 @@ _HAS_LONG_INTEGERS = declare(
     bint, b" int *" not in cast(bytes, PyCapsule_GetName(_CAPSULES["dgemm"]))
 )
 INTEGER = np.dtype(np.int64 if _HAS_LONG_INTEGERS else np.int32)
-_seconds = declare(cython.double, 0)
+TOO_LARGE = "this BLAS takes sizes below 2^31, got {:,}"
+
+SECONDS = np.zeros(1)  # that this process has spent in the routines
+_seconds = declare(p_double, cast(p_double, cast(cnp.ndarray, SECONDS).data))
 
 
 def call(name: str, dtype: np.dtype[Any], *arguments: Any) -> None:
@@ -50,7 +51,7 @@ def call(name: str, dtype: np.dtype[Any], *arguments: Any) -> None:
     Bytes are letters, a float or a complex is a scalar of the dtype, and an array is its address.
     A column-major matrix stands for its address and its leading dimension, as routines want both.
     """
-    is_single: bint = dtype.char in ("f", "F")
+    is_single: bint = cast(cnp.dtype, dtype).type_num in (cnp.NPY_FLOAT, cnp.NPY_CFLOAT)
     # Fortran takes everything by reference. Each value has two doubles of room.
     p = declare("void*[16]")
     values, count = declare("double[32]"), declare(Index, 0)
@@ -69,109 +70,27 @@ def call(name: str, dtype: np.dtype[Any], *arguments: Any) -> None:
         else:
             p[count] = _scalar(values + 2 * count, argument, is_single)
         count += 1
-    _run(_routine(name, dtype), p)
+    _run(address(PREFIXES[dtype.char] + name), p)
 
 
-def gemm_lower(
-    a: cnp.ndarray,
-    b: cnp.ndarray,
-    c: cnp.ndarray,
-    alpha: complex,
-    beta: complex,
-    conj_a: bint,
-    conj_b: bint,
-    tops: cnp.ndarray,
-    patches: cnp.ndarray,
-) -> None:
-    """`Backend.gemm_lower`, with one GEMM for each patch.
-
-    What that overwrites above the diagonal is put back before any signal handler can run.
-    """
-    if not patches.shape[0]:
-        return
-    is_flipped: bint = not is_column_major(c)  # c^T = b^T a^T
-    depth, size, dtype = a.shape[1], cast(Index, cnp.PyArray_ITEMSIZE(c)), c.dtype
-    (op_a, a), (op_b, b) = (
-        (operand(b.T, conj_b), operand(a.T, conj_a))
-        if is_flipped
-        else (operand(a, conj_a), operand(b, conj_b))
-    )
-    z: cnp.ndarray = c.T if is_flipped else c
-    a_step, b_step = a.strides[0 if op_a == b"N" else 1], b.strides[1 if op_b == b"N" else 0]
-    p = declare("void*[13]")
-    routine, values = _routine("gemm", dtype), declare("double[26]")
-    p[0], p[1], p[4] = cast(p_char, op_a), cast(p_char, op_b), _integer(values + 8, depth)
-    p[5] = _scalar(values + 10, alpha, dtype.char in ("f", "F"))
-    p[10] = _scalar(values + 20, beta, dtype.char in ("f", "F"))
-    p[7] = _integer(values + 14, max(1, leading_dimension(a)))
-    p[9] = _integer(values + 18, max(1, leading_dimension(b)))
-    p[12] = _integer(values + 24, max(1, leading_dimension(z)))
-    most: Index = 0
-    for x in range(patches.shape[0]):
-        patch = cast(p_Py_ssize_t, patches.data) + 5 * x
-        most = max(most, patch[4] * (patch[3] - patch[2]))
-    saved = bytearray(most * size)
-    for x in range(patches.shape[0]):
-        patch = cast(p_Py_ssize_t, patches.data) + 5 * x
-        rows, cols = (patch + 2, patch) if is_flipped else (patch, patch + 2)
-        p[2], p[3] = (
-            _integer(values + 4, rows[1] - rows[0]),
-            _integer(values + 6, cols[1] - cols[0]),
-        )
-        p[6], p[8] = a.data + rows[0] * a_step, b.data + cols[0] * b_step
-        p[11] = z.data + rows[0] * z.strides[0] + cols[0] * z.strides[1]
-        _keep_above(c, is_flipped, cast(p_Py_ssize_t, tops.data), patch, saved, False)
-        _run(routine, p)
-        _keep_above(c, is_flipped, cast(p_Py_ssize_t, tops.data), patch, saved, True)
+@ccall
+def address(name: str) -> cython.size_t:
+    """Of a routine such as "dgemm"."""
+    capsule = _CAPSULES[name]
+    return cast(cython.size_t, PyCapsule_GetPointer(capsule, PyCapsule_GetName(capsule)))
 
 
 @cfunc
-def _keep_above(
-    c: cnp.ndarray,
-    by_rows: bint,
-    tops: p_Py_ssize_t,
-    patch: p_Py_ssize_t,
-    saved: p_char,
-    back: bint,
-) -> cython.void:
-    """Save a patch's entries above the tops, or put them back."""
-    top, left, right, crossed = patch[0], patch[2], patch[3], patch[4]
-    size, j = cast(Index, cnp.PyArray_ITEMSIZE(c)), left
-    for line in range(crossed if by_rows else right - left if crossed else 0):
-        if by_rows:
-            while j < right and tops[j] <= top + line:
-                j += 1
-            i, count = top + line, right - j
-        else:
-            i, j, count = top, left + line, min(crossed, tops[left + line] - top)
-        entries = c.data + i * c.strides[0] + j * c.strides[1]
-        memcpy(entries if back else saved, saved if back else entries, count * size)
-        saved += count * size
-
-
-@cfunc
-def _routine(name: str, dtype: np.dtype[Any]) -> cython.p_void:
-    capsule = _CAPSULES[PREFIXES[dtype.char] + name]
-    return PyCapsule_GetPointer(capsule, PyCapsule_GetName(capsule))
-
-
-@cfunc
-def _run(address: cython.p_void, p: cython.pp_void) -> cython.void:
+def _run(routine_address: cython.size_t, p: cython.pp_void) -> cython.void:
     """In C's calling conventions, a routine with fewer than 13 arguments ignores the rest."""
-    global _seconds
     routine = cast(
         "void (*)(void*, void*, void*, void*, void*, void*, void*, void*, void*, void*, void*, void*, void*) noexcept nogil",  # noqa: E501
-        address,
+        routine_address,
     )
-    start = cast(cython.double, perf_counter())
+    start = perf_counter()
     with cython.nogil:
         routine(p[0], p[1], p[2], p[3], p[4], p[5], p[6], p[7], p[8], p[9], p[10], p[11], p[12])
-    _seconds += cast(cython.double, perf_counter()) - start
-
-
-def seconds_so_far() -> float:
-    """That this process has spent in the routines."""
-    return _seconds
+    _seconds[0] += perf_counter() - start
 
 
 @cfunc
@@ -181,7 +100,7 @@ def _integer(room: p_double, value: Index) -> cython.p_void:
     elif value < 2147483648:
         cast(p_int, room)[0] = value
     else:
-        raise OverflowError(f"this BLAS takes sizes below 2^31, got {value:,}")
+        raise OverflowError(TOO_LARGE.format(value))
     return room
 
 
@@ -201,14 +120,17 @@ def is_column_major(a: Any) -> bint:
     if isinstance(a, cnp.ndarray) and cast(cnp.ndarray, a).ndim == 2:
         host: cnp.ndarray = a
         m, n, down, across = host.shape[0], host.shape[1], host.strides[0], host.strides[1]
+        size: Index = cnp.PyArray_ITEMSIZE(host)
     else:
-        (m, n), (down, across) = a.shape, a.strides
-    size: Index = a.itemsize
+        (m, n), (down, across), size = a.shape, a.strides, a.itemsize
     return (m <= 1 or down == size) and (n <= 1 or (across >= m * size and across % size == 0))
 
 
 @ccall
 def leading_dimension(a: Any) -> Index:
+    if isinstance(a, cnp.ndarray):
+        host: cnp.ndarray = a
+        return host.strides[1] // cnp.PyArray_ITEMSIZE(host) if host.shape[1] > 1 else host.shape[0]
     return a.strides[1] // a.itemsize if a.shape[1] > 1 else a.shape[0]
 
 

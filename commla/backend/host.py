@@ -2,24 +2,18 @@
 
 import math
 import mmap
-from itertools import product
 from typing import Any
 
 import numpy as np
 import scipy.linalg
 from numpy.typing import NDArray
 
-from commla.backend import blas, copy, getrf, swaps
+from commla.backend import blas, copy, gemm, getrf, swaps, triangles
 from commla.backend.base import Backend, DType
 from commla.backend.blas import INTEGER, is_column_major, operand
-from commla.backend.triangles import apply_triangle, safe_inverse
 
 Array = NDArray[Any]
 
-SOLVE_LEAF = 32  # OpenBLAS's trsm is much slower than its GEMM, so triangles are halved to this
-INVERSE_LEAF = 64  # its trmm is nearly as fast as GEMM, so these are inverted where that is safe
-MANY_COLUMNS = 384  # which repay the inversion
-FEW_COLUMNS, UNPACKED_ENTRIES = 8, 120_000  # OpenBLAS calls m n k <= 10^6 a small product
 ALIASING_STRIDE, CACHE_LINE = 512, 64  # bytes
 RECYCLED_BYTES = 31 << 20
 
@@ -28,7 +22,6 @@ class HostBackend(Backend):
     device = "cpu"
     xp = np
     strip_entries = 1 << 15  # small enough for a few temporaries to stay in cache
-    threads = 1  # of BLAS
     message_bytes = 512 << 10  # stays in cache between packing and sending
 
     def __init__(self) -> None:
@@ -37,7 +30,9 @@ class HostBackend(Backend):
         np.empty(RECYCLED_BYTES, np.uint8)
 
     axpby = staticmethod(copy.axpby)
-    gemm_lower = staticmethod(blas.gemm_lower)
+    _gemm = staticmethod(gemm.gemm)
+    gemm_lower = staticmethod(gemm.gemm_lower)
+    solve_triangular = staticmethod(triangles.solve)
     packed = staticmethod(copy.packed)
     swap_rows = staticmethod(swaps.swap_rows)
 
@@ -82,44 +77,6 @@ class HostBackend(Backend):
     def frobenius_norm(self, a: Array) -> float:
         return math.hypot(*(_vector_norm(a[strip].ravel("K")) for strip in self.strips(a)))
 
-    def _gemm(
-        self,
-        a: Array,
-        b: Array,
-        c: Array,
-        alpha: complex,
-        beta: complex,
-        conj_a: bool,
-        conj_b: bool,
-    ) -> None:
-        (m, n), k, dtype = c.shape, a.shape[1], c.dtype
-        alpha, beta = complex(alpha), complex(beta)
-        if n == 1:  # GEMM would first copy all of a
-            op, a = operand(a, conj_a)
-            x = np.conjugate(b) if conj_b else np.ascontiguousarray(b)
-            blas.call("gemv", dtype, op, *a.shape, alpha, a, x[:, 0], 1, beta, c[:, 0], 1)
-        elif (
-            n <= FEW_COLUMNS
-            and a.size > 2 * UNPACKED_ENTRIES
-            and self.threads == 1  # OpenBLAS's kernels for small products are serial, and real
-            and dtype.kind == "f"
-        ):
-            self._gemm_in_slices(a, b, c, alpha, beta, conj_a, conj_b)
-        else:
-            (op_a, a), (op_b, b) = operand(a, conj_a), operand(b, conj_b)
-            blas.call("gemm", dtype, op_a, op_b, m, n, k, alpha, a, b, beta, c)
-
-    def _gemm_in_slices(
-        self, a: Array, b: Array, c: Array, alpha: complex, beta: complex, *conjugates: bool
-    ) -> None:
-        """Packing a would take longer than the product, and OpenBLAS skips it for small ones."""
-        (m, k), by_columns = a.shape, is_column_major(a)
-        length = min(m if by_columns else k, UNPACKED_ENTRIES // 8)
-        down, across = (length, UNPACKED_ENTRIES // length)[:: 1 if by_columns else -1]
-        for top, left in product(range(0, m, down), range(0, k, across)):
-            i, j = slice(top, top + down), slice(left, left + across)
-            self._gemm(a[i, j], b[j], c[i], alpha, 1 if left else beta, *conjugates)
-
     def syrk(
         self, a: Array, c: Array, alpha: complex, beta: complex, *, hermitian: bool, conj: bool
     ) -> None:
@@ -138,28 +95,11 @@ class HostBackend(Backend):
         name = "herk" if is_herk else "syrk"  # herk reads only the real parts of its scalars
         blas.call(name, c.dtype, uplo, op, n, k, complex(alpha), x, complex(beta), c)
 
-    def solve_triangular(
-        self, t: Array, b: Array, *, lower: bool, unit: bool = False, conj: bool = False
-    ) -> None:
-        n, many = len(t), b.shape[1] >= MANY_COLUMNS
-        if b.size == 0:
-            return
-        if many and n <= INVERSE_LEAF and (inverse := safe_inverse(t, lower, unit)) is not None:
-            apply_triangle("trmm", inverse, b, lower, False, conj)
-        elif n > SOLVE_LEAF and b.shape[1] > 1:
-            half = -(-n // (2 * SOLVE_LEAF)) * SOLVE_LEAF
-            first, second = (slice(half), slice(half, n))[:: 1 if lower else -1]
-            self.solve_triangular(t[first, first], b[first], lower=lower, unit=unit, conj=conj)
-            self.gemm(t[second, first], b[first], b[second], -1, 1, conj)
-            self.solve_triangular(t[second, second], b[second], lower=lower, unit=unit, conj=conj)
-        else:
-            apply_triangle("trsm", t, b, lower, unit, conj)
-
     def multiply_triangular(
         self, t: Array, b: Array, *, lower: bool, unit: bool = False, conj: bool = False
     ) -> None:
         if b.size:
-            apply_triangle("trmm", t, b, lower, unit, conj)
+            triangles.apply_triangle("trmm", t, b, lower, unit, conj)
 
     def cholesky(self, a: Array) -> int:
         uplo, a = (b"L", a) if is_column_major(a) else (b"U", a.T)

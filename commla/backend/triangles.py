@@ -10,16 +10,43 @@ from typing import Any, Literal
 import cython
 import numpy as np
 from cython import Py_ssize_t as Index
-from cython import bint, cast, cfunc, p_double, p_float
+from cython import bint, cast, cfunc, declare, p_double, p_float
 from cython.cimports import numpy as cnp
 from numpy.typing import NDArray
 
 from commla.backend import blas
 from commla.backend.blas import INTEGER, triangular_operands
+from commla.backend.gemm import gemm
 
 cnp.import_array()
 
-MAX_AMPLIFICATION = cython.declare(cython.double, 12)
+# OpenBLAS's trsm is much slower than its GEMM, so triangles are halved down to SOLVE_LEAF. Its trmm
+# is nearly as fast as GEMM, so for many columns larger leaves are inverted, where that is safe.
+SOLVE_LEAF, INVERSE_LEAF = declare(Index, 32), declare(Index, 64)
+MANY_COLUMNS = declare(Index, 384)
+MAX_AMPLIFICATION = declare(cython.double, 12)
+
+
+def solve(
+    t: cnp.ndarray, b: cnp.ndarray, *, lower: bint, unit: bint = False, conj: bint = False
+) -> None:
+    """b = t^-1 b, with t conjugated."""
+    n, columns = t.shape[0], b.shape[1]
+    if not n or not columns:
+        return
+    is_invertible: bint = columns >= MANY_COLUMNS and n <= INVERSE_LEAF
+    if is_invertible and (inverse := safe_inverse(t, lower, unit)) is not None:
+        apply_triangle("trmm", inverse, b, lower, False, conj)
+    elif n > SOLVE_LEAF and columns > 1:
+        half = (n + 2 * SOLVE_LEAF - 1) // (2 * SOLVE_LEAF) * SOLVE_LEAF
+        first, second = slice(half), slice(half, n)
+        if not lower:
+            first, second = second, first
+        solve(t[first, first], b[first], lower=lower, unit=unit, conj=conj)
+        gemm(t[second, first], b[first], b[second], -1, 1, conj)
+        solve(t[second, second], b[second], lower=lower, unit=unit, conj=conj)
+    else:
+        apply_triangle("trsm", t, b, lower, unit, conj)
 
 
 def apply_triangle(

@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from commla.backend import HOST
+from commla.backend import gemm
 from commla.layout.topology import Tier, Topology
 from commla.runtime import finalize, node
 from commla.runtime.arena import Arena
@@ -59,7 +59,8 @@ class Context:
         on_node = MPI.Intracomm(self.comm.Split_type(MPI.COMM_TYPE_SHARED))
         ranks, cores = zip(*on_node.allgather((self.rank, node.cores())), strict=True)
         on_node.Free()
-        threads = HOST.threads = node.share_out_threads(node.ranks_on_my_cores(cores), len(ranks))
+        threads = node.share_out_threads(node.ranks_on_my_cores(cores), len(ranks))
+        gemm.configure(threads == 1, node.favours_small_products())
         mine = min(ranks), threads, node.memory_share(len(ranks))
         everyone = self.comm.allgather((*mine, node.take_blas_buffers(), finalize.is_possible()))
         leaders, all_threads, shares, have_blas, say_farewell = zip(*everyone, strict=True)

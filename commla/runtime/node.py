@@ -21,7 +21,8 @@ THREAD_VARIABLES = (
     "MKL_NUM_THREADS",
     "BLIS_NUM_THREADS",
 )
-MEMORY_INFO = Path("/proc/meminfo")
+AVX512_KERNELS = {"SkylakeX", "Cooperlake", "SapphireRapids"}  # as OpenBLAS names them
+PROCESSORS, MEMORY_INFO = Path("/proc/cpuinfo"), Path("/proc/meminfo")
 MEMBERSHIP, CGROUPS = Path("/proc/self/cgroup"), Path("/sys/fs/cgroup")
 BLAS_BUFFER_BYTES = 136 << 20  # OpenBLAS maps 128 MiB by default, and 32 MiB in each of two wheels
 
@@ -68,6 +69,19 @@ def share_out_threads(sharing: int, ranks_on_node: int) -> int:
         for pool in pools:
             pool.set_num_threads(min(share, pool.num_threads))
     return max((int(pool.num_threads) for pool in pools), default=1)
+
+
+@cache
+def favours_small_products() -> bool:
+    """Whether this is OpenBLAS with AVX-512 on an AMD processor.
+
+    Its packing kernel was written for Intel's, and here its kernel for small products is faster.
+    """
+    kernels = {getattr(pool, "architecture", None) for pool in blas_pools().lib_controllers}
+    if not (kernels and kernels <= AVX512_KERNELS and PROCESSORS.exists()):
+        return False
+    with PROCESSORS.open() as lines:  # the whole file takes long on many cores
+        return "AuthenticAMD" in lines.read(100)
 
 
 def take_blas_buffers() -> bool:

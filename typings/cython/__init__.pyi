@@ -8,7 +8,10 @@ T = TypeVar("T")
 
 Py_ssize_t: TypeAlias = builtins.int
 int: TypeAlias = builtins.int
+char: TypeAlias = builtins.int
 uint: TypeAlias = builtins.int
+longlong: TypeAlias = builtins.int
+size_t: TypeAlias = builtins.int
 ulonglong: TypeAlias = builtins.int
 float: TypeAlias = builtins.float
 double: TypeAlias = builtins.float
