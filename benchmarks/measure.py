@@ -50,9 +50,9 @@ POLL_SECONDS = 0.004
 def timed(call: Callable[[], Any], comm: MPI.Comm = WORLD) -> tuple[float, Any]:
     """The slowest rank's seconds, from a barrier, and what the call returned."""
     comm.Barrier()
-    start = time.perf_counter()
+    start = MPI.Wtime()
     returned = call()
-    seconds = time.perf_counter() - start
+    seconds = MPI.Wtime() - start
     return comm.allreduce(seconds, MPI.MAX), returned
 
 

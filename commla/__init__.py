@@ -10,6 +10,7 @@ from commla import collectives
 from commla.creation import eye, from_function, from_local, random, scatter, zeros
 from commla.drawing import picture
 from commla.io import load, save
+from commla.io.timeline import save_timeline
 from commla.layout.constructors import block_cyclic, blocked
 from commla.layout.layout import Layout
 from commla.layout.topology import Tier
@@ -92,6 +93,7 @@ __all__ = [
     "rank_k_update",
     "redistribute",
     "save",
+    "save_timeline",
     "scatter",
     "slogdet",
     "solve",

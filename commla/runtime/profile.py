@@ -8,9 +8,10 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import astuple, dataclass
 from functools import wraps
-from time import perf_counter
 from types import coroutine
-from typing import Any, ParamSpec, TypeVar
+from typing import Any, NamedTuple, ParamSpec, TypeVar
+
+from commla.runtime.mpi import MPI
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -25,14 +26,24 @@ class Seconds:
     waiting: float = 0
 
 
+class Span(NamedTuple):
+    """A stretch of one activity, on MPI's clock."""
+
+    start: float
+    stop: float
+    phase: str
+    activity: str
+
+
 class Profile:
     """`phases` maps a name like "fit / cholesky" to its seconds, less those of its inner phases."""
 
-    def __init__(self) -> None:
+    def __init__(self, timeline: bool = False) -> None:
         self.phases: dict[str, Seconds] = defaultdict(Seconds)
+        self.timeline: list[Span] | None = [] if timeline else None
         self._names: list[str] = []
         self._activities = ["compute"]
-        self._since = perf_counter()
+        self._since = MPI.Wtime()
 
     @property
     def total(self) -> Seconds:
@@ -40,9 +51,10 @@ class Profile:
 
     def _charge(self) -> None:
         """Book the time since the last change to the present phase and activity."""
-        now = perf_counter()
-        seconds = vars(self.phases[" / ".join(self._names) or UNNAMED])
-        seconds[self._activities[-1]] += now - self._since
+        now, name, activity = MPI.Wtime(), " / ".join(self._names) or UNNAMED, self._activities[-1]
+        vars(self.phases[name])[activity] += now - self._since
+        if self.timeline is not None:
+            self.timeline.append(Span(self._since, now, name, activity))
         self._since = now
 
     def __str__(self) -> str:
@@ -58,9 +70,12 @@ _profiles: ContextVar[tuple[Profile, ...]] = ContextVar("commla_profiles", defau
 
 
 @contextmanager
-def profile() -> Iterator[Profile]:
-    """Time this rank inside a `with` block; print the result for a table. Blocks may nest."""
-    result = Profile()
+def profile(timeline: bool = False) -> Iterator[Profile]:
+    """Time this rank inside a `with` block; print the result for a table. Blocks may nest.
+
+    With `timeline` it also keeps each stretch of time, for `save_timeline`.
+    """
+    result = Profile(timeline)
     token = _profiles.set((*_profiles.get(), result))
     try:
         yield result

@@ -1,0 +1,1 @@
+"""commla beside ScaLAPACK on many ranks, in virtual time."""
