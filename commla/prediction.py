@@ -8,21 +8,22 @@ from typing import Any, Literal
 import numpy as np
 from numpy.typing import DTypeLike
 
-from commla.algorithms import pivoting
-from commla.algorithms.cholesky import cholesky
-from commla.algorithms.lu import lu
+from commla.algorithms import cholesky, lu
 from commla.algorithms.planning import plan_within_limit
+from commla.algorithms.row_mask import PivotRows, RowMask
 from commla.algorithms.working_copy import factorization_plan
 from commla.backend import HOST
+from commla.backend.dry import DryBackend
 from commla.checks import supported_dtype
-from commla.layout.axis import Axis
+from commla.layout.axis import Axis, Indices
 from commla.layout.constructors import default_layout, integers
 from commla.layout.grid import GridShape, numbered
 from commla.layout.layout import Layout
-from commla.layout.topology import Tier, uniform
+from commla.layout.topology import TYPICAL, Tier, uniform
 from commla.runtime.dry_run import DryRun
 from commla.runtime.options import options
 from commla.runtime.workspace import Budget
+from commla.transfer.team import Place
 from commla.transfer.view import MatrixView, allocate
 from commla.tuning.bounds import factorization_bound, matmul_bound
 from commla.tuning.factor import FactorPlan
@@ -31,11 +32,14 @@ from commla.tuning.machine import Machine
 from commla.tuning.matmul import MatmulPlan, Product, node_sums, shared_out, working_layouts
 from commla.tuning.matmul_cost import ranked_shapes
 from commla.tuning.matmul_search import plan_matmul
-from commla.tuning.tally import Leg, tally
+from commla.tuning.tally import EXACT_RANKS, Leg, Tally, tally
 
 MAX_RANKS = 1 << 20
 MAX_FACTORED = 1 << 24  # rows; the rehearsal keeps a few numbers for each
 UNLIMITED = 1 << 60
+MOST_STEPS = 1 << 14  # of all the ranks whose dry runs make one prediction
+GOLDEN_RATIO = (1 + 5**0.5) / 2  # whose multiples are spread most evenly
+CORE_BANDWIDTH = 250_000_000  # 100 Gbit/s, shared by 50 cores
 
 
 @dataclass(frozen=True)
@@ -74,8 +78,8 @@ def predict(
     (of the lower triangle, for Cholesky). Without one for `out`, the result takes the cheapest.
     Without any, the operands lie where they suit commla best, as the prediction's `layouts` show.
 
-    The options default to the current ones; failing those, memory is unlimited and each rank is a
-    node of its own.
+    The options default to the current ones; failing those, memory is unlimited, and each rank is
+    a node of its own, whose link has a core's typical share: 0.25 GB/s for each of its threads.
     """
     if op not in ("matmul", "cholesky", "lu"):
         raise ValueError(f"op must be 'matmul', 'cholesky' or 'lu', got {op!r}")
@@ -93,8 +97,12 @@ def predict(
         if rows * cols * layers > ranks:
             raise ValueError(f"grid {grid} needs more than {ranks} ranks")
     given = {"memory_limit": memory_limit, "ranks_per_node": ranks_per_node, "tiers": tiers}
-    with options(**{name: x for name, x in given.items() if x is not None}) as chosen:
-        topology = uniform(ranks, chosen.ranks_per_node or 1, chosen.tiers, threads)
+    given = {name: x for name, x in given.items() if x is not None}
+    with options(**given, progress=False) as chosen:
+        network = chosen.tiers
+        if not (chosen.ranks_per_node or network or chosen.machine != TYPICAL):
+            network = (Tier("node", bandwidth=CORE_BANDWIDTH * threads),)
+        topology = uniform(ranks, chosen.ranks_per_node or 1, network, chosen.machine)
         stage, kind = DryRun(topology, threads, UNLIMITED), supported_dtype(dtype)
         if 0 in extents:
             return Prediction(
@@ -133,7 +141,8 @@ def _matmul(
         ends.append((c, plan.result, 1))
     repeated = [(Leg(*end[:2], dtype.itemsize), end[2]) for end in ends]
     bound = partial(matmul_bound, m, n, k)
-    return _summary(stage, plan, (job.a, job.b, plan.result), dtype, repeated, bound, True)
+    traffic = tally(repeated, stage.topology, stage.resolved.budget.chunk_bytes)
+    return _summary(stage, plan, (job.a, job.b, plan.result), dtype, traffic, bound)
 
 
 def _factorization(
@@ -154,21 +163,69 @@ def _factorization(
     a, out = (x and matrix(x) for x in _checked(layouts, [shape, shape], stage.size))
     plan = factorization_plan(op, a, out, False, grid)
     if op == "cholesky":
-        result = cholesky(a, out, False, grid)[0]
+        result = cholesky.cholesky(a, out, False, grid)[0]
     else:
-        result = lu(a, out, False, grid, factor_panel=_random_pivots)[0]
-    bound = partial(factorization_bound, op, *shape)
-    is_certain = op == "cholesky" or plan.grid.shape[0] * plan.grid.shape[2] == 1
+        result = lu.lu(a, out, False, grid, _RandomPivots)[0]
     legs = [(Leg(*move), 1) for move in stage.planned_moves or ()]
-    return _summary(stage, plan, (a.layout, result.layout), dtype, legs, bound, is_certain)
-
-
-async def _random_pivots(panel: MatrixView) -> pivoting.Pivots:
-    """Pivots come from all rows alike, as in a matrix without structure."""
-    await pivoting.factor_panel(panel)
-    return pivoting.Pivots(
-        np.random.default_rng(panel.shape).choice(*panel.shape, replace=False), 0
+    ways = tally(legs, stage.topology, stage.resolved.budget.chunk_bytes)
+    steps = _steps(stage, op, plan, dtype)
+    is_certain = op == "cholesky" or plan.grid.shape[0] * plan.grid.shape[2] == 1
+    traffic = Tally(
+        ways.sent_bytes + steps.sent_bytes,
+        ways.bytes_by_distance + steps.bytes_by_distance,
+        ways.messages + steps.messages,
+        ways.is_exact and steps.is_exact and is_certain,
     )
+    bound = partial(factorization_bound, op, *shape)
+    return _summary(stage, plan, (a.layout, result.layout), dtype, traffic, bound)
+
+
+def _steps(stage: DryRun, op: str, plan: FactorPlan, dtype: np.dtype[Any]) -> Tally:
+    """The traffic of a factorization's steps, from a dry run on each rank, or on a sample."""
+    topology, players = stage.topology, plan.grid.ranks.ravel()
+    count = min(len(players), EXACT_RANKS, max(2, MOST_STEPS // len(plan.panels())))
+    sample = players if count == len(players) else _spread(plan.grid.ranks, count)
+    backend, scale = DryBackend(), len(players) / count
+    sent, by_distance = np.zeros(topology.ranks), np.zeros(len(topology.seconds_per_byte))
+    plan, messages = replace(plan, stair=max(plan.work.shape)), 0.0  # fewer kernels to skip
+    for rank in sample.tolist():
+        stage.become(rank)
+        work = allocate(stage, backend, plan.work, dtype)
+        place = Place(plan.grid, work, stage)
+        if op == "cholesky":
+            cholesky.factor_on_grid(work, place, plan)
+        else:
+            lu.factor_on_grid(work, place, plan, _RandomPivots(work.layout.rows, place.i, min(work.shape)))
+        senders, sizes = np.array(stage.received, np.int64).reshape(-1, 2).T
+        distances = 1 + sum(groups[senders] != groups[rank] for groups in topology.groups)
+        by_distance += scale * np.bincount(distances, sizes, len(by_distance))
+        messages += scale * np.ceil(sizes / stage.resolved.budget.chunk_bytes).sum()
+        sent[rank] = stage.sent_bytes
+    if count < len(players):  # roles rotate from step to step, so all send about as much
+        sent[players] = by_distance.sum() / len(players)
+    return Tally(sent, by_distance, messages, count == len(players))
+
+
+def _spread(ranks: Indices, count: int) -> Indices:
+    """Ranks from all rows, columns and layers, and at all distances from the diagonal."""
+    pr, pc, layers = ranks.shape
+    turns = np.arange(count)
+    i = (turns * GOLDEN_RATIO % 1 * pr).astype(int)
+    j = (i + (2 * turns + 1) * pc // (2 * count)) % pc
+    return ranks[i, j, turns % layers]
+
+
+class _RandomPivots(RowMask):
+    """They come from all rows alike, as in a matrix without structure."""
+
+    def __init__(self, rows: Axis, part: int, pivot_count: int) -> None:
+        super().__init__(rows, part, pivot_count)
+        self.outcome[:-1] = np.random.default_rng(0).choice(rows.extent, pivot_count, replace=False)
+        self.taken = 0
+
+    def retire(self, numbers: Any) -> PivotRows:
+        start, self.taken = self.taken, self.taken + len(numbers) - 1
+        return super().retire(np.append(self.outcome[start : self.taken], 0.0)[:, None])
 
 
 def _checked(layouts: Any, shapes: list[tuple[int, int]], ranks: int) -> list[Any]:
@@ -189,12 +246,10 @@ def _summary(
     plan: MatmulPlan | FactorPlan,
     layouts: tuple[Layout, ...],
     dtype: np.dtype[Any],
-    legs: list[tuple[Leg, int]],
+    traffic: Tally,
     bound: Callable[[int, float], float],
-    is_certain: bool,
 ) -> Prediction:
     budget, topology = Budget.within(stage.memory_limit), stage.topology
-    traffic = tally(legs, topology, budget.chunk_bytes)
     beyond = traffic.bytes_by_distance[::-1].cumsum()[::-1]
     workspace = plan.workspace_bytes + 8 * budget.chunk_bytes
     held = sum(held_entries(layout, stage.size) for layout in layouts) * dtype.itemsize
@@ -210,5 +265,5 @@ def _summary(
         peak_bytes=int(np.max(held)) + workspace,
         lower_bound_bytes=round(least_entries * dtype.itemsize),
         seconds=plan.seconds,
-        exact=traffic.is_exact and is_certain,
+        exact=traffic.is_exact,
     )

@@ -12,6 +12,7 @@ from unittest import mock
 
 import commla
 from commla.algorithms import pivoting, working_copy
+from commla.backend.dry import DryBackend
 from commla.runtime.dry_run import DryRun
 
 TOURNAMENT = "tournament"
@@ -62,9 +63,9 @@ def watching(steer=True, record=None):
         record((kind, plan.grid.shape if len(plan.panels()) > 1 else (1, 1, 1)))
         return plan
 
-    async def watched_tournament(panel):
-        pivots = await tournament(panel)
-        if pivots and not isinstance(panel.context, DryRun):
+    def watched_tournament(column, backend, *rest):
+        pivots = tournament(column, backend, *rest)
+        if pivots and not isinstance(backend, DryBackend):
             record(TOURNAMENT)
         return pivots
 

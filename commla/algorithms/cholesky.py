@@ -1,16 +1,20 @@
-"""2.5D Cholesky factorization, right-looking, with a look-ahead of one update."""
+"""2.5D Cholesky factorization, right-looking, with a look-ahead of one batch of panels.
 
-import numpy as np
+Each panel belongs to one layer, which alone updates with it. The trailing matrix is the sum of all
+layers, so a panel is summed just before it is factored.
+"""
 
 from commla.algorithms.trapezoid import lower_moves
-from commla.algorithms.update import LowerUpdate, perform
-from commla.algorithms.working_copy import prepare
+from commla.algorithms.update import LowerUpdate
+from commla.algorithms.working_copy import factor_moves, prepare
+from commla.backend import Array
+from commla.backend.copy import span
 from commla.layout.grid import GridShape
-from commla.layout.layout import whole
 from commla.runtime.profile import phase
 from commla.runtime.progress import tracked
-from commla.runtime.tasks import finish, look_ahead
-from commla.transfer.moves import Move, fetch, pipeline, transfer
+from commla.runtime.tasks import Work, finish, look_ahead, perform
+from commla.transfer.moves import pipeline, transfer
+from commla.transfer.team import Place, place_on
 from commla.transfer.view import MatrixView
 from commla.tuning.factor import FactorPlan
 
@@ -24,69 +28,81 @@ def cholesky(
     with pipeline(A.context):
         if work is not A:
             finish(transfer(*lower_moves(A, work, plan.width)))
-        failures = _factor(work, factor, plan)
-    n = A.shape[0]
-    first = A.context.allreduce(np.array([min(failures, default=n + 1)]), "min")
-    return factor, int(first[0]) % (n + 1)
+        place = place_on(plan.grid, work)
+        failures = factor_on_grid(work, place, plan) if place else []
+        if factor is not work:
+            finish(transfer(*factor_moves(plan, work, factor, with_upper=False)))
+    none = A.shape[0] + 1
+    info = A.context.least(min(failures, default=none))
+    return factor, 0 if info == none else info
 
 
-def _factor(A: MatrixView, factor: MatrixView, plan: FactorPlan) -> list[int]:
+def factor_on_grid(A: MatrixView, place: Place, plan: FactorPlan) -> list[int]:
     """Returns the leading minors that this rank found not to be positive definite."""
     infos = []  # read at the end, so that no step waits for a GPU
-    in_place = factor is A and plan.solves_in_place
-    backend, trailing = A.backend, LowerUpdate(A, plan.stair)
+    a, backend, (i, j), n = A.local, A.backend, (place.i, place.j), A.shape[0]
+    rows, cols, trailing = A.layout.rows, A.layout.cols, LowerUpdate(A, plan.stair)
 
-    async def factor_panel(k: slice, L: MatrixView) -> list[Move]:
-        """Copies L21 into L, at the ranks that update with it. Returns the moves that store it."""
-        step, width = k.start // plan.width, k.stop - k.start
-        A11, A21 = A[k, k], A[k.stop :, k]
-        owners = plan.column_owners(A21.layout, step)
-        L11, L21 = await fetch((A11, whole(A11.shape, (plan.root(step),))), (A21, owners))
-        # A11 = L11 L11^H
-        if L11.cells:
-            infos.append((k.start, backend.cholesky(L11.local)))
-        # L21 = A21 L11^-H
-        if L21.shape[0]:
-            (T,) = await fetch((L11, owners.diagonal_block(width)))
-            if T.cells:
-                backend.solve_triangular(T.local, L21.local.T, lower=True, conj=True)
-            await transfer(Move(L21, L), background=True)
-        stores = [] if in_place and width <= plan.block else [Move(L11, factor[k, k])]
-        return stores if in_place else [*stores, Move(L, factor[k.stop :, k])]
+    def new(height: int, width: int) -> Array:
+        return backend.allocate((height, width), A.dtype, row_major=A.row_major)
 
-    async def adjoint(L: MatrixView, columns: slice, stores: list[Move]) -> MatrixView:
-        """L^H, at the ranks that update these columns with it. The stores travel along."""
-        LH = L.new(
-            plan.right(A.layout.cols.sliced(columns.start, columns.stop), L.shape[1]),
-            row_major=not L.row_major,
-        )
-        await transfer(Move(L.H, LH), *stores, background=True)
-        return LH
+    def update(L: Array, M: Array, start: int, stop: int) -> Work:
+        """A22 -= L M^H in some columns, where L and M end with this rank's rows and columns."""
+        top, left, right = rows.below(i, start), cols.below(j, start), cols.below(j, stop)
+        L, M = L[top - len(a) + len(L) :], M[left - a.shape[1] + len(M) :][: right - left]
+        return trailing.add(L, M.T, top, left, -1, 1, False, True)
 
-    async def factor_batch(K: slice) -> tuple[MatrixView, MatrixView]:
-        """L21 and L21^H of the narrow panels that update the trailing matrix together.
+    async def factor_panel(k: slice, L21: Array, M21: Array) -> None:
+        """Each rank gets the rows of the panel for its own rows, and those for its columns."""
+        p, q, _ = plan.owner(k)
+        if j == q:
+            top, width = len(a) - len(L21), k.stop - k.start
+            panel = a[:, cols.local_slice(j, k.start, k.stop)]
+            L11, A21 = panel[top - width : top] if i == p else new(width, width), panel[top:]
+            # A11 = L11 L11^H
+            if i == p:
+                infos.append((k.start, backend.cholesky(L11)))
+            if k.stop == n:
+                return
+            # L21 = A21 L11^-H
+            place.column.broadcast(L11, p).wait()
+            backend.solve_triangular(L11, A21.T, lower=True, conj=True)
+            await place.row.broadcast(A21, q)
+            backend.copy(A21, L21)
+        else:
+            await place.row.broadcast(L21, q)
+        shares = cols.sliced(k.stop, n).intersect(j, rows.sliced(k.stop, n), False)
+        messages = place.column.nothing()
+        for source, runs in shares:
+            messages += place.column.broadcast(L21 if source == i else M21, source, runs)
+        await messages
+        for source, runs in shares:
+            if source == i:
+                backend.axpby([(0, L21, M21, runs, span(k.stop - k.start), 1, 0, False)])
 
-        L starts below the first of them. Each later one first gets the updates of those before it.
-        """
-        first = slice(K.start, min(K.stop, K.start + plan.width))
-        L = A.new(plan.left(A.layout.sliced(slice(first.stop, None), K)), row_major=A.row_major)
-        stores, done = await factor_panel(first, L[:, : plan.width]), 0
-        for left in range(first.stop, K.stop, plan.width):
-            k, done = slice(left, min(K.stop, left + plan.width)), left - K.start
-            L10 = L[left - first.stop :, :done]
-            L10H = await adjoint(L10[: k.stop - left], k, stores)
-            perform(trailing.add(L10, L10H, left, -1))
-            stores = await factor_panel(k, L[k.stop - first.stop :, done : k.stop - K.start])
-        L21 = L[K.stop - first.stop :] if done else L
-        return L21, await adjoint(L21, slice(K.stop, A.shape[1]), stores)
+    async def factor_batch(K: slice) -> tuple[Array, Array]:
+        """This layer's panels below the first diagonal block. Each first gets the others' updates."""
+        start, depth, done = min(K.stop, K.start + plan.block), plan.depth(K, place.layer), 0
+        top, left = rows.below(i, start), cols.below(j, start)
+        L, M = new(len(a) - top, depth), new(a.shape[1] - left, depth)
+        for k in plan.panels(K):
+            _, q, layer = plan.owner(k)
+            if j == q and done:
+                perform(update(L[:, :done], M[:, :done], k.start, k.stop))
+            if j == q and plan.layered:
+                panel = a[rows.below(i, k.start) :, cols.local_slice(j, k.start, k.stop)]
+                await place.fibre.sum(panel, layer)
+            if layer == place.layer:
+                mine, done = slice(done, done + k.stop - k.start), done + k.stop - k.start
+                L21, M21 = L[rows.below(i, k.stop) - top :, mine], M[cols.below(j, k.stop) - left :, mine]
+                await factor_panel(k, L21, M21)
+        return L, M
 
-    batches = plan.panels(plan.batch)
+    batches = plan.batches()
     if batches:
-        L, LH = finish(factor_batch(batches[0]))
+        L, M = finish(factor_batch(batches[0]))
     for K in tracked(batches[1:], "cholesky", A.context.rank, shrinking=True):
-        # A22 -= L21 L21^H: first in the next panels, and in the rest while those are factored
-        width = K.stop - K.start
-        perform(trailing.add(L, LH[:, :width], K.start, -1))
-        rest = trailing.add(L[width:], LH[:, width:], K.stop, -1)
-        L, LH = look_ahead(factor_batch(K), rest, backend)
+        # First the next batch's columns, and the rest while those are factored.
+        perform(update(L, M, K.start, K.stop))
+        L, M = look_ahead(factor_batch(K), update(L, M, K.stop, n), backend)
     return [start + int(info) for start, info in infos if info]

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from commla.algorithms.planning import allocating, plan_within_limit
-from commla.algorithms.update import Work, is_offloaded, perform, product_pieces
+from commla.algorithms.update import is_offloaded, product_pieces
 from commla.layout.constructors import default_layout
 from commla.layout.grid import GridShape
 from commla.runtime.profile import phase
 from commla.runtime.progress import tracked
-from commla.runtime.tasks import finish, look_ahead
+from commla.runtime.tasks import Work, finish, look_ahead, perform
 from commla.transfer.moves import Move, fetch, pipeline, transfer
 from commla.transfer.view import MatrixView
 from commla.tuning.matmul import MatmulPlan, Product, Round, node_sums

@@ -1,135 +1,134 @@
-"""Choosing a panel's pivots and factoring it.
+"""Choosing a panel's pivots and factoring it, among the ranks of its grid column alone.
 
-The panel is overwritten with its rows of L, and with L and U in the pivot rows. If one rank holds
-it, those are swapped to the front; otherwise no row moves.
+They are on the critical path, so they wait for each other and do nothing else meanwhile.
 """
-
-from typing import NamedTuple
 
 import numpy as np
 
+from commla.algorithms.row_mask import PivotRows, RowMask
+from commla.backend import Array, Backend
+from commla.backend.copy import span
 from commla.backend.getrf import quotient
 from commla.backend.swaps import order_after
-from commla.layout.axis import Axis, Indices
-from commla.layout.layout import Layout, whole
-from commla.transfer.moves import fetch
-from commla.transfer.view import MatrixView
-from commla.tuning.factor import next_level
+from commla.runtime.tasks import finish
+from commla.transfer.team import Team
+from commla.tuning.factor import FAN_IN
 
 DOUBLE = np.dtype(np.float64)  # row numbers travel as these
 MAX_MULTIPLIER = 8  # partial pivoting keeps |L| <= 1, and a tournament on usual data below 4
 
 
-class Pivots(NamedTuple):
-    rows: Indices
-    info: int  # the first zero pivot, counted from one; zero if there is none
+def factor_panel(
+    column: Team, backend: Backend, panel: Array, mask: RowMask, root: int
+) -> tuple[Array, Array, PivotRows]:
+    """Overwrite this rank's live rows with their factors, pivots first, and retire the pivots.
 
-
-async def factor_panel(panel: MatrixView) -> Pivots:
-    """Every rank learns the pivots."""
-    if panel.layout.rows.count == 1:
-        return await _announced(panel, _local_pivoting(panel) if panel.cells else None)
-    return await _tournament_pivoting(panel) or await _announced(
-        panel, await _partial_pivoting(panel)
+    Also returns the diagonal block, and a column of the pivots' row numbers and LAPACK's `info`.
+    """
+    width = panel.shape[1]
+    if column.size == 1:
+        swaps, info = backend.lu(panel)
+        numbers = _numbers(mask.live[order_after(swaps, len(panel))[:width]], info)
+        return panel[:width], backend.from_host(numbers), mask.retire(numbers)
+    LU11, numbers = _tournament_pivoting(column, backend, panel, mask, root) or _partial_pivoting(
+        column, backend, panel, mask, root
     )
+    pivots = mask.retire(backend.to_host(numbers))
+    mask.swap(backend, panel, pivots.first)
+    if pivots.first < pivots.last:
+        backend.axpby([(0, LU11, panel, pivots.mine, span(width), 1, 0, False)])
+    return LU11, numbers, pivots
 
 
-async def _announced(panel: MatrixView, pivots: Pivots | None) -> Pivots:
-    """The pivots that the panel's first rank has."""
-    outcome = np.zeros(panel.shape[1] + 1, np.int64)
-    if pivots:
-        outcome[:-1], outcome[-1] = pivots
-    await panel.context.broadcast(outcome, panel.layout.owners.table.item(0))
-    return Pivots(outcome[:-1], int(outcome[-1]))
+def _numbers(rows: Array, info: int) -> Array:
+    numbers = np.empty((len(rows) + 1, 1))
+    numbers[:-1, 0], numbers[-1] = rows, info
+    return numbers
 
 
-def _local_pivoting(panel: MatrixView) -> Pivots:
-    """LAPACK's factorization of a panel that one rank holds."""
-    swaps, info = panel.backend.lu(panel.local)
-    return Pivots(order_after(swaps, panel.shape[0])[: len(swaps)], info)
-
-
-async def _partial_pivoting(panel: MatrixView) -> Pivots:
-    """One search across the ranks for each column: slow, but as stable as LAPACK."""
-    backend, layout, width = panel.backend, panel.layout, panel.shape[1]
-    players = tuple(layout.ranks[:, 0].tolist())
-    one_each = Layout(Axis.even(len(players), len(players)), layout.cols, layout.owners)
-    row, claim = panel.new(one_each), panel.new(_with_width(one_each, 2), DOUBLE)
-    numbers = layout.rows.indices(players.index(panel.context.rank)) if panel.cells else None
-    live = np.arange(0 if numbers is None else len(numbers))
-    pivots, info = np.zeros(width, np.int64), 0
-    for j in range(width):
-        if numbers is not None:  # a rank without live rows still plays, and always loses
-            claim.local[...] = -1
-            if len(live):
-                best = live[int(abs(panel.local[live, j]).argmax())]
-                row.local[0] = panel.local[best]
-                claim.local[0, 0], claim.local[0, 1] = abs(panel.local[best, j]), numbers[best]
-        rows, claims = await fetch(*((M, whole(M.shape, players)) for M in (row, claim)))
-        if numbers is not None:
-            winner = int(claims.local[:, 0].argmax())
-            u, pivots[j] = rows.local[winner], int(claims.local[winner, 1])
-            live = live[numbers[live] != pivots[j]]
-            if u[j] == 0:
-                info = info or j + 1
-                continue
-            multipliers = backend.allocate((len(numbers), 1), panel.dtype, zeroed=True)
-            multipliers[live, 0] = panel.local[live, j] = quotient(panel.local[live, j], u[j])
-            u12 = rows.local[winner : winner + 1, j + 1 :]
-            backend.gemm(multipliers, u12, panel.local[:, j + 1 :], -1, 1)
-    return Pivots(pivots, info)
-
-
-async def _tournament_pivoting(panel: MatrixView) -> Pivots | None:
+def _tournament_pivoting(
+    column: Team, backend: Backend, panel: Array, mask: RowMask, root: int
+) -> tuple[Array, Array] | None:
     """Leaves the panel as it was, and returns None, if the winners make poor pivots.
 
     That happens when the panel is close to singular: rounding then decides the games.
     """
-    backend, width = panel.backend, panel.shape[1]
-    winners, numbers = await _tournament(panel)
-    (LU11,) = await fetch((winners, panel.layout.diagonal_block(width)))
-    distrusted = np.zeros(1, np.int8)
-    if LU11.cells:
-        # L = A U11^-1
-        L = panel.copy().local
-        backend.solve_triangular(LU11.local.T, L.T, lower=True)
-        trusted = backend.largest(L) <= MAX_MULTIPLIER and LU11.local.diagonal().all()
-        distrusted[0] = not trusted
-    if await panel.context.maximum(distrusted):
+    L = backend.allocate(panel.shape, panel.dtype)
+    LU11, numbers = _tournament(column, backend, panel, mask, root, L)
+    (column.broadcast(LU11, root) + column.broadcast(numbers, root)).wait()
+    # L = A U11^-1
+    backend.copy(panel, L)
+    backend.solve_triangular(LU11.T, L.T, lower=True)
+    is_poor = bool(numbers[-1, 0]) or not backend.largest(L) <= MAX_MULTIPLIER
+    objections = backend.from_host(np.full((1, 1), float(is_poor)))
+    finish(column.sum(objections, root))
+    column.broadcast(objections, root).wait()
+    if objections[0, 0]:
         return None
-    found = Pivots(backend.to_host(numbers.local)[:, 0].astype(int), 0) if numbers.cells else None
-    pivots = await _announced(panel, found)
-    if LU11.cells:
-        ((part, _),) = panel.cells
-        parts, places = panel.layout.rows.locate(pivots.rows)
-        panel.local[...] = L
-        panel.local[places[parts == part]] = LU11.local[np.flatnonzero(parts == part)]
-    return pivots
+    backend.copy(L, panel)
+    return LU11, numbers
 
 
-async def _tournament(panel: MatrixView) -> tuple[MatrixView, MatrixView]:
+def _tournament(
+    column: Team, backend: Backend, panel: Array, mask: RowMask, root: int, scratch: Array
+) -> tuple[Array, Array]:
     """Each rank picks its best rows by partial pivoting, and winners meet until one set is left.
 
-    Returns the LU factors of those rows and their numbers in the panel, on one rank.
+    Returns the LU factors of those rows and their numbers at the root, and room for them elsewhere.
     """
-    backend, width = panel.backend, panel.shape[1]
-    rows, numbers = panel, panel.new(_with_width(panel.layout, 1), DOUBLE)
-    for cell, column in numbers.cells.items():
-        column[:, 0] = backend.from_host(panel.layout.rows.indices(cell[0]))
+    width, size, seat = panel.shape[1], column.size, (column.me - root) % column.size
+    counts = [min(width, mask.counts[(root + turn) % size]) for turn in range(size)]
+    rows, numbers, stride = panel, backend.from_host(mask.live[:, None].astype(DOUBLE)), 1
     while True:
-        factors, best_rows, best_numbers = rows.copy(), {}, {}
-        for cell, array in factors.cells.items():
-            swaps, _ = backend.lu(array)
-            best = order_after(swaps, len(array))[:width]
-            best_rows[cell], best_numbers[cell] = rows.cells[cell][best], numbers.cells[cell][best]
-        axis = Axis.consecutive([min(size, width) for size in rows.layout.rows.sizes])
-        winners = Layout(axis, rows.layout.cols, rows.layout.owners)
-        numbers = numbers.holding(_with_width(winners, 1), best_numbers)
-        if axis.count == 1:
-            return factors[:width], numbers
-        rows, hosts = rows.holding(winners, best_rows), next_level(winners)
-        rows, numbers = await fetch((rows, hosts), (numbers, _with_width(hosts, 1)))
+        backend.copy(rows, scratch)
+        swaps, info = backend.lu(scratch)
+        best = order_after(swaps, len(rows))[:width]
+        if stride >= size:
+            return scratch[:width], backend.from_host(_numbers(backend.to_host(numbers)[best, 0], info))
+        rows, numbers = rows[best], numbers[best]
+        if behind := seat % (stride * FAN_IN):
+            host = (column.me - behind) % size
+            (column.send(rows, host) + column.send(numbers, host)).wait()
+            LU11 = backend.allocate((width, width), panel.dtype)
+            return LU11, backend.allocate((width + 1, 1), DOUBLE)
+        # Each guest brings the winners among the seats from its own to the next guest's.
+        seats = range(seat, min(size, seat + stride * FAN_IN), stride)
+        heights = [min(width, sum(counts[guest : guest + stride])) for guest in seats]
+        all_rows = backend.allocate((sum(heights), width), panel.dtype)
+        all_numbers, top = backend.allocate((sum(heights), 1), DOUBLE), heights[0]
+        all_rows[:top], all_numbers[:top], messages = rows, numbers, column.nothing()
+        for guest, height in zip(seats[1:], heights[1:], strict=True):
+            for stacked in all_rows, all_numbers:
+                messages += column.receive(stacked[top : top + height], (root + guest) % size)
+            top += height
+        messages.wait()
+        rows, numbers, stride = all_rows, all_numbers, stride * FAN_IN
+        scratch = backend.allocate(rows.shape, rows.dtype)
 
 
-def _with_width(layout: Layout, width: int) -> Layout:
-    return Layout(layout.rows, Axis.even(width, 1), layout.owners)
+def _partial_pivoting(
+    column: Team, backend: Backend, panel: Array, mask: RowMask, root: int
+) -> tuple[Array, Array]:
+    """One search across the ranks for each column: slow, but as stable as LAPACK."""
+    width, edges, me = panel.shape[1], list(range(column.size + 1)), column.me
+    LU11, claims = backend.allocate((width, width), panel.dtype), backend.allocate((column.size, 2), DOUBLE)
+    live, pivots, info = np.arange(len(panel)), np.zeros(width), 0
+    for j in range(width):
+        claim = np.full((1, 2), -1.0)  # a rank without live rows still plays, and always loses
+        if len(live):
+            best = live[int(abs(panel[live, j]).argmax())]
+            claim[0] = float(abs(panel[best, j])), mask.live[best]
+        column.gather(backend.from_host(claim), claims, edges, root).wait()
+        column.broadcast(claims, root).wait()
+        winner, u = int(claims[:, 0].argmax()), LU11[j : j + 1]
+        pivots[j] = float(claims[winner, 1])
+        if winner == me:
+            u[0], live = panel[best], live[live != best]
+        column.broadcast(u, winner).wait()
+        if u[0, j] == 0:
+            info = info or j + 1
+            continue
+        multipliers = backend.allocate((len(panel), 1), panel.dtype, zeroed=True)
+        multipliers[live, 0] = panel[live, j] = quotient(panel[live, j], u[0, j])
+        backend.gemm(multipliers, u[:, j + 1 :].copy(), panel[:, j + 1 :], -1, 1)
+    return LU11, backend.from_host(_numbers(pivots, info))

@@ -11,7 +11,7 @@ from commla.layout.layout import Layout
 from commla.runtime.agreement import Agreement
 from commla.runtime.context import Context
 from commla.runtime.workspace import Budget
-from commla.transfer.execute import CACHED_BYTES
+from commla.transfer.transport import CACHED_BYTES
 from commla.transfer.view import MatrixView, try_workspace
 from commla.tuning.flow import held_entries
 from commla.tuning.machine import Machine, NoRoomError

@@ -7,6 +7,8 @@ from __future__ import annotations
 
 from itertools import pairwise
 
+import numpy as np
+
 from commla.algorithms.matmul import matmul
 from commla.algorithms.planning import allocating, plan_within_limit
 from commla.algorithms.trapezoid import fill_diagonal
@@ -25,6 +27,7 @@ from commla.tuning.qr import QRPlan, by_rows, plan_qr, tsqr_layout
 
 
 @phase("qr")
+@np.errstate(all="ignore")  # a warning that is an error would stop one rank alone
 def qr(
     A: MatrixView, inner: int, form_q: bool = True, overwrite: bool = False
 ) -> tuple[MatrixView | None, MatrixView]:

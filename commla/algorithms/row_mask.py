@@ -6,96 +6,156 @@ Compiled, since every rank follows every pivot.
 from __future__ import annotations
 
 from itertools import pairwise
+from typing import Any
 
+import cython
 import numpy as np
 from cython import Py_ssize_t as Index
-from cython import cast, cfunc, p_Py_ssize_t
+from cython import cast, cclass, cfunc, declare, p_char, p_double, p_Py_ssize_t
 from cython.cimports import numpy as cnp
 
+from commla.backend import Array, Backend
 from commla.backend.swaps import order_after, swaps_to_front
-from commla.layout.axis import Axis, Indices
+from commla.layout.axis import Axis, Indices, Runs
 from commla.transfer.view import MatrixView
 
 cnp.import_array()
 
 
+@cython.final
+@cython.no_gc
+@cclass
+class PivotRows:
+    """Where a step's pivot rows lie. This rank has some as its local rows `first:last`."""
+
+    first: int = declare(Index, visibility="readonly")
+    last: int = declare(Index, visibility="readonly")
+    edges: list[int] = declare(list, visibility="readonly")  # of each grid row's, if all are stacked
+    order: Indices = declare(object, visibility="readonly")  # each pivot's place in that stack
+    mine: Runs = declare(bytes, visibility="readonly")  # from the pivots to this rank's
+
+
+@cclass
 class RowMask:
-    """Which rows have been pivots, and where the others lie. All ranks keep the same record.
+    """Which rows have been pivots, and where the others of one grid row lie."""
 
-    The local arrays of all parts are laid end to end, and a place is an index into them.
-    """
+    outcome: Indices = declare(cnp.ndarray, visibility="readonly")  # the pivots' rows, and `info`
+    counts: list[int] = declare(list, visibility="readonly")  # of the live rows in each grid row
+    front: int = declare(Index, visibility="readonly")  # how many local rows have been pivots
+    rows: Any
+    part: Index
+    steps: Index
+    held: cnp.ndarray  # the row of A in each local place
+    origins: cnp.ndarray  # the local place in which that row began
+    places: cnp.ndarray  # the inverse of that
+    swaps: cnp.ndarray  # the local place that each local pivot came from
 
-    def __init__(self, rows: Axis, pivot_count: int) -> None:
-        self._initial = rows
-        self._live = rows  # numbers the rows of the trailing matrix
-        self._sizes = np.array(rows.sizes, np.int64)
-        self._starts = self._sizes.cumsum() - self._sizes
-        self._fronts = np.zeros(rows.count, np.int64)  # how many rows of each part have retired
-        self._held = np.concatenate([rows.indices(part) for part in range(rows.count)])
-        self._places = np.empty_like(self._held)
-        self._places[self._held] = np.arange(rows.extent)
-        # For each pivot: its row of A, its part, and the local row that it was swapped with.
-        self._rows, self._parts, self._swaps = np.empty((3, pivot_count), np.int64)
-        self._step = slice(0, 0)
+    def __init__(self, rows: Axis, part: Index, pivot_count: Index) -> None:
+        self.rows, self.part, self.counts = rows, part, list(rows.sizes)
+        self.outcome, self.held = np.zeros(pivot_count + 1, np.int64), rows.indices(part)
+        self.origins, self.swaps = np.arange(len(self.held)), np.empty_like(self.held)
+        self.places = self.origins.copy()
 
-    def retire(self, pivots: Indices) -> Axis:
-        """Record a step's pivots, which are different rows of the trailing matrix.
+    @property
+    def live(self) -> Indices:
+        """The rows of A that this rank has from its `front` on."""
+        return self.held[self.front :]
 
-        Returns the trailing rows numbered anew, pivots first.
-        """
-        step = self._step = slice(self._step.stop, self._step.stop + len(pivots))
-        parts, local = self._live.locate(pivots)
-        self._parts[step] = parts
-        self._rows[step] = self._held[(self._starts + self._fronts)[parts] + local]
-        held, places, fronts = _data(self._held), _data(self._places), _data(self._fronts)
-        for pivot in range(cast(Index, step.start), cast(Index, step.stop)):
-            row, part = _data(self._rows)[pivot], _data(self._parts)[pivot]
-            start = _data(self._starts)[part]
-            place, front = places[row], start + fronts[part]
-            if place < front:
-                raise ValueError(f"row {row} cannot be a pivot twice")
-            held[place], held[front] = held[front], row
-            places[held[place]], places[row] = place, front
-            _data(self._swaps)[pivot] = place - start
-            fronts[part] += 1
-        before, rest = self._live, self._sizes - self._fronts
-        self._live = Axis.consecutive(rest.tolist())
-        if before.count == 1:
-            return before
-        lengths = np.concatenate([np.ones_like(parts), rest])
-        return Axis(lengths, np.concatenate([parts, np.arange(before.count)]), before.count)
+    @property
+    def info(self) -> int:
+        return int(self.outcome[-1])
 
-    def swap(self, M: MatrixView) -> None:
-        """Bring the last step's pivots to the front of a matrix that has its trailing rows."""
-        for (part, _), array in M.cells.items():
-            swaps = self._swaps[self._step][self._parts[self._step] == part]
-            M.backend.swap_rows(array, swaps - (self._fronts[part] - len(swaps)))
+    def retire(self, numbers: cnp.ndarray) -> PivotRows:
+        """Record a step's pivots, from a column of their rows in A and the panel's `info`."""
+        width, start = numbers.shape[0] - 1, self.steps
+        if cnp.PyArray_TYPE(numbers) != cnp.NPY_DOUBLE or start + width >= self.outcome.shape[0]:
+            raise ValueError("expected a column of no more pivots than are left")
+        outcome, info = _data(self.outcome), _number(numbers, width)
+        for x in range(width):
+            outcome[start + x] = _number(numbers, x)
+        if info and not outcome[self.outcome.shape[0] - 1]:
+            outcome[self.outcome.shape[0] - 1] = start + info
+        self.steps += width
+        parts, origins = self.rows.locate(self.outcome[start : self.steps])
+        pivots: PivotRows = PivotRows.__new__(PivotRows)
+        pivots.first = self.front
+        runs = bytearray(24 * (width + 1))
+        run = cast(p_Py_ssize_t, cast(p_char, runs))
+        for x in range(width):
+            if _data(parts)[x] == self.part:
+                run[0], run[1], run[2] = x, self.front - pivots.first, self.front - pivots.first
+                run += 3
+                self.bring_forward(_data(origins)[x])
+        pivots.last, run[2] = self.front, self.front - pivots.first
+        pivots.mine = bytes(runs[: 24 * (run[2] + 1)])
+        self.stack(parts, pivots)
+        return pivots
 
-    def assemble(self, factors: MatrixView, panels: list[slice]) -> tuple[MatrixView, Indices]:
-        """Bring each panel's rows into their final local order, and number them as in P A.
+    @cfunc
+    def bring_forward(self, origin: Index) -> cython.void:
+        held, places, front = _data(self.held), _data(self.places), self.front
+        place = places[origin]
+        if place < front:
+            raise ValueError(f"row {held[place]} cannot be a pivot twice")
+        origins = _data(self.origins)
+        held[place], held[front] = held[front], held[place]
+        origins[place], origins[front] = origins[front], origin
+        places[origins[place]], places[origin] = place, front
+        _data(self.swaps)[front] = place
+        self.front += 1
+
+    @cfunc
+    def stack(self, parts: cnp.ndarray, pivots: PivotRows) -> cython.void:
+        """A counting sort of the pivots by their grid rows."""
+        tally: cnp.ndarray = np.zeros(len(self.counts) + 1, np.int64)
+        pivots.order = np.empty_like(parts)
+        edges = _data(tally)
+        for x in range(parts.shape[0]):
+            edges[_data(parts)[x] + 1] += 1
+        for part in range(len(self.counts)):
+            self.counts[part] -= edges[part + 1]
+            edges[part + 1] += edges[part]
+        pivots.edges = tally.tolist()
+        for x in range(parts.shape[0]):
+            _data(pivots.order)[x] = edges[_data(parts)[x]]
+            edges[_data(parts)[x]] += 1
+
+    def swap(self, backend: Backend, array: Array, first: Index) -> None:
+        """Make the swaps from the local row `first` on, in an array that starts with that row."""
+        if first < self.front:
+            backend.swap_rows(array, self.swaps[first : self.front] - first)
+
+    def assemble(self, factors: MatrixView, batches: list[slice]) -> tuple[MatrixView, Indices]:
+        """Bring each batch's rows into their final local order, and number them as in P A.
 
         Returns the factors and the swaps that LAPACK would report for P.
         """
-        swaps = swaps_to_front(self._rows)
-        order = order_after(swaps, self._initial.extent)
-        parts, _ = self._initial.locate(order)
-        backend, cols = factors.backend, factors.layout.cols
-        for (part, j), array in factors.cells.items():
-            is_mine = self._parts == part
-            local_swaps, fronts = self._swaps[is_mine], is_mine.cumsum()
-            # Each panel needs the swaps of all later steps. A call takes long columns or rows.
-            for k, following in pairwise(panels):
-                front, end = fronts[k.stop - 1], fronts[following.stop - 1]
-                left = cols.local_slice(j, 0 if factors.row_major else k.start, k.stop)
-                later = local_swaps[front:end] if factors.row_major else local_swaps[front:]
-                backend.swap_rows(array[front:, left], later - front)
+        swaps = swaps_to_front(self.outcome[:-1])
+        order = order_after(swaps, self.rows.extent)
+        parts, origins = self.rows.locate(order)
+        backend, cols, is_mine = factors.backend, factors.layout.cols, parts == self.part
+        for (_, j), array in factors.cells.items():
+            # Each batch needs the swaps of all later steps. A call takes long columns or rows.
+            fronts = is_mine.cumsum()
+            for K, following in pairwise(batches):
+                front, end = fronts[K.stop - 1], fronts[following.stop - 1]
+                if factors.row_major:
+                    left = array[front:, : cols.below(j, K.stop)]
+                    backend.swap_rows(left, self.swaps[front:end] - front)
+                elif (own := cols.local_slice(j, K.start, K.stop)).start < own.stop:
+                    self.swap(backend, array[front:, own], front)
             # The rows of a tall matrix that were never pivots are still out of order.
-            front = len(local_swaps)
-            wanted = self._places[order[parts == part][front:]] - self._starts[part] - front
-            backend.permute_rows(array[front:], wanted)
-        if self._initial.count == 1:
+            if self.front < len(array):
+                wanted = self.places[origins[is_mine][self.front :]] - self.front
+                backend.permute_rows(array[self.front :], wanted)
+        if self.rows.count == 1:
             return factors, swaps
-        return factors.with_rows(Axis(np.ones_like(parts), parts, self._initial.count)), swaps
+        return factors.with_rows(Axis(np.ones_like(parts), parts, self.rows.count)), swaps
+
+
+@cfunc
+def _number(column: cnp.ndarray, x: Index) -> Index:
+    return cast(Index, cast(p_double, column.data + x * column.strides[0])[0])
 
 
 @cfunc

@@ -14,11 +14,11 @@ from commla.algorithms.trapezoid import (
     scale_lower,
     transfer_lower,
 )
-from commla.algorithms.update import LowerUpdate, Work, perform
+from commla.algorithms.update import LowerUpdate
 from commla.backend import HOST
 from commla.layout.constructors import default_layout
 from commla.layout.layout import Layout
-from commla.runtime.tasks import finish, look_ahead
+from commla.runtime.tasks import Work, finish, look_ahead, perform
 from commla.transfer.moves import Move, fetch, pipeline
 from commla.transfer.view import MatrixView
 from commla.tuning.syrk import UpdatePlan, plan_update
@@ -117,7 +117,7 @@ def _add_lower_products(
     """Each round multiplies panels of A and B^H while the next round's are on their way."""
     # A cell that is symmetric itself goes to syrk, which writes nothing above the diagonal.
     by_syrk = len(terms) == 1 and C.backend is HOST and bool(C.cells) and _is_on_diagonal(C)
-    lower = LowerUpdate(C, plan.stair)
+    lower = LowerUpdate(C, plan.stair) if C.cells else None
 
     async def panels(term: Term, layouts: tuple[Layout, Layout]) -> Term:
         alpha, A, B = term
@@ -128,10 +128,12 @@ def _add_lower_products(
         return alpha, a, b
 
     def product(alpha: complex, a: MatrixView, b: MatrixView, beta: complex) -> Work:
+        if lower is None:
+            return []
         if not by_syrk:
-            return lower.add(a, b, 0, alpha, beta)
+            return lower.add(a.local, b.local, 0, 0, alpha, beta, a.conj, b.conj)
         syrk = partial(HOST.syrk, a.local, C.local, alpha, beta, hermitian=conjugate, conj=a.conj)
-        return iter([syrk])
+        return [syrk]
 
     rounds = (panels(term, layouts) for term in terms for layouts in plan.rounds())
     with pipeline(C.context):

@@ -7,10 +7,10 @@ from commla.algorithms.matmul import matmul
 from commla.algorithms.planning import allocating, column_slabs, room, slab_bytes
 from commla.algorithms.trapezoid import adjoint, mirror_lower
 from commla.algorithms.trsm import Triangle, apply_triangles
-from commla.algorithms.update import Work, product_pieces
+from commla.algorithms.update import product_pieces
 from commla.backend import Array
 from commla.layout.staircase import SIDE, Staircase
-from commla.runtime.tasks import finish
+from commla.runtime.tasks import Work, finish
 from commla.transfer.moves import Move, transfer
 from commla.transfer.view import MatrixView
 from commla.tuning.flow import held_entries

@@ -10,11 +10,11 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from commla.algorithms.planning import allocating, plan_within_limit, room
-from commla.algorithms.update import Work, perform, product_pieces
+from commla.algorithms.update import product_pieces
 from commla.runtime.options import current_options
 from commla.runtime.profile import phase
 from commla.runtime.progress import tracked
-from commla.runtime.tasks import finish, look_ahead
+from commla.runtime.tasks import Work, finish, look_ahead, perform
 from commla.transfer.moves import Move, fetch, pipeline, transfer
 from commla.transfer.view import MatrixView
 from commla.tuning.trsm import Solve, SolvePlan, plan_solve

@@ -113,14 +113,9 @@ class Backend(ABC):
     ) -> Array:
         """The stretch of a message that holds one box."""
 
+    @abstractmethod
     def flat(self, box: Array, row_major: bool) -> Array | None:
         """A box as raw bytes, if it lies in memory just as a message would hold it."""
-        box = box if row_major else box.T
-        return self.as_bytes(box) if box.flags.c_contiguous else None
-
-    @abstractmethod
-    def as_bytes(self, a: Array) -> Array:
-        """The memory of a contiguous row-major array."""
 
     @abstractmethod
     def axpby(self, copies: list[Copy]) -> None:

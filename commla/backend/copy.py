@@ -82,6 +82,7 @@ def size_of(runs: bytes) -> int:
     return _rows(runs)[len(runs) // 8 - 1]
 
 
+@cython.ccall
 def span(size: Index) -> Runs:
     """All indices below `size`, on both sides."""
     row = declare("Py_ssize_t[6]", [0, 0, 0, 0, 0, size])
@@ -110,6 +111,32 @@ def packed(
     Py_INCREF(buffer)  # the array takes over this reference
     cnp.PyArray_SetBaseObject(array, buffer)
     return array
+
+
+def flat(box: cnp.ndarray, row_major: bint) -> NDArray[Any] | None:
+    """`Backend.flat`."""
+    if not (cnp.PyArray_IS_C_CONTIGUOUS(box) if row_major else cnp.PyArray_IS_F_CONTIGUOUS(box)):
+        return None
+    nbytes: cnp.npy_intp = cnp.PyArray_NBYTES(box)
+    flags = cnp.NPY_ARRAY_CARRAY if cnp.PyArray_ISWRITEABLE(box) else cnp.NPY_ARRAY_CARRAY_RO
+    array = cnp.PyArray_New(
+        cnp.ndarray, 1, cython.address(nbytes), cnp.NPY_UINT8, cython.NULL, box.data, 0, flags, None
+    )
+    Py_INCREF(box)
+    cnp.PyArray_SetBaseObject(array, box)
+    return array
+
+
+def copy(
+    source: cnp.ndarray,
+    target: cnp.ndarray,
+    alpha: complex = 1,
+    beta: complex = 0,
+    conj: bint = False,
+) -> None:
+    """`Backend.copy`."""
+    if target.shape[0] and target.shape[1]:
+        _axpby(source, target, span(target.shape[0]), span(target.shape[1]), alpha, beta, conj)
 
 
 def axpby(copies: list) -> None:

@@ -30,11 +30,13 @@ class HostBackend(Backend):
         np.empty(RECYCLED_BYTES, np.uint8)
 
     axpby = staticmethod(copy.axpby)
+    flat = staticmethod(copy.flat)
     _gemm = staticmethod(gemm.gemm)
     gemm_lower = staticmethod(gemm.gemm_lower)
     solve_triangular = staticmethod(triangles.solve)
     packed = staticmethod(copy.packed)
     swap_rows = staticmethod(swaps.swap_rows)
+    copy = staticmethod(copy.copy)
 
     def _columns(self, shape: tuple[int, int], dtype: DType, zeroed: bool, padded: bool) -> Array:
         m, n = shape
@@ -50,9 +52,6 @@ class HostBackend(Backend):
 
     def try_out(self, nbytes: int) -> None:
         mmap.mmap(-1, nbytes, mmap.MAP_PRIVATE).close()  # which leaves malloc's heap as it is
-
-    def as_bytes(self, a: Array) -> Array:
-        return a.reshape(-1).view(np.uint8)
 
     def asarray(self, value: Any) -> Array:
         only_dlpack = hasattr(value, "__dlpack__") and not hasattr(value, "__array__")

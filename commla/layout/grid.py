@@ -19,6 +19,10 @@ class Grid:
         self.ranks = ranks
         self.shape: GridShape = (ranks.shape[0], ranks.shape[1], ranks.shape[2])
 
+    def place_of(self, rank: int) -> GridShape:
+        line, layer = divmod(int((self.ranks == rank).argmax()), self.shape[2])
+        return *divmod(line, self.shape[1]), layer
+
     @cached_property
     def left(self) -> Owners:
         """A: rows by layers, copied along the grid's rows."""

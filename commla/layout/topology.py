@@ -8,10 +8,23 @@ from numpy.typing import ArrayLike
 
 from commla.layout.axis import Indices, digest_of
 
-NODE_BYTES_PER_SECOND = 5e9  # packed, handed over and unpacked between two ranks of a node
-LINK_BYTES_PER_SECOND = 0.25e9  # one core's share of the link out of its node
-TAPER = 2  # how much less each further tier gives a core, unless the user says
-LINK_SECONDS = 2e-6
+TAPER = 2  # how much less each further tier gives a rank, unless the user says
+
+
+class Rates(NamedTuple):
+    """The machine as the planners see it, however many ranks run. `commla tune` measures these."""
+
+    flops: float = 80e9  # of one core, in a large float64 GEMM
+    copy_bandwidth: float = 10e9  # bytes a second, as are all bandwidths
+    message_seconds: float = 10e-6  # a rank's own time for a message, with cold caches
+    node_bandwidth: float = 5e9  # packed, handed over and unpacked between two ranks of a node
+    link_bandwidth: float = 12.5e9  # out of a node, for all its ranks together
+    link_latency: float = 2e-6
+    gpu_flops: float = 50e12
+    gpu_copy_bandwidth: float = 1e12
+
+
+TYPICAL = Rates()
 
 
 class Tier(NamedTuple):
@@ -35,8 +48,8 @@ class Topology:
     Two ranks are at distance 0 if they are one, 1 within a node, 2 within a rack, and so on.
     """
 
-    def __init__(self, nodes: ArrayLike, tiers: Sequence[Tier] = (), threads: int = 1) -> None:
-        is_described = bool(tiers)
+    def __init__(self, nodes: ArrayLike, tiers: Sequence[Tier] = (), rates: Rates = TYPICAL) -> None:
+        self.rates = rates
         if not tiers or tiers[0].name != "node":
             tiers = Tier("node"), *tiers
         self.names = [tier.name for tier in tiers]
@@ -51,24 +64,17 @@ class Topology:
         self.group_sizes = 1, *(int(np.bincount(groups).max()) for groups in self.groups)
 
         # By distance. All ranks of a group share its link, and the slowest link sets the pace.
-        costs, latencies = [0, 1 / NODE_BYTES_PER_SECOND], [0.0, 0.0]
-        for level, (tier, size) in enumerate(zip(tiers, self.group_sizes[1:], strict=True)):
-            default = LINK_BYTES_PER_SECOND * threads / TAPER**level
-            share = tier.bandwidth / size if tier.bandwidth else default
+        costs, latencies = [0, 1 / rates.node_bandwidth], [0.0, 0.0]
+        share = rates.link_bandwidth / self.group_sizes[1] * TAPER
+        for tier, size in zip(tiers, self.group_sizes[1:], strict=True):
+            share = tier.bandwidth / size if tier.bandwidth else share / TAPER
             costs.append(max(costs[-1], 1 / share))
-            latencies.append(
-                latencies[-1] + (LINK_SECONDS if tier.latency is None else tier.latency)
-            )
-        if self.is_flat and not is_described:
-            # One node, or one rank a node: both get the same plans, which predictions rely on.
-            # What a rank gets falls from a node's rate on two ranks to a link's on sixteen.
-            ends = np.log([NODE_BYTES_PER_SECOND, LINK_BYTES_PER_SECOND])
-            share = np.exp(np.interp(np.log2(self.ranks), [1, 4], ends))
-            costs, latencies = [0, 1 / share, 1 / share], [0, 0, 0]
+            latency = rates.link_latency if tier.latency is None else tier.latency
+            latencies.append(latencies[-1] + latency)
         self.seconds_per_byte = tuple(map(float, costs))
         self.latencies = tuple(map(float, latencies))
         self.diameter = 1 + sum(bool(groups.any()) for groups in self.groups)
-        self._digest = hash((digest_of(self.groups), *self.seconds_per_byte, *self.latencies))
+        self._digest = hash((digest_of(self.groups), *self.seconds_per_byte, *self.latencies, *rates))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Topology) and (self._digest, self.names) == (
@@ -80,9 +86,9 @@ class Topology:
         return self._digest
 
 
-def uniform(ranks: int, per_node: int, tiers: Sequence[Tier] = (), threads: int = 1) -> Topology:
+def uniform(ranks: int, per_node: int, tiers: Sequence[Tier] = (), rates: Rates = TYPICAL) -> Topology:
     """Each run of `per_node` ranks is a node."""
-    return Topology(np.arange(ranks) // per_node, tiers, threads)
+    return Topology(np.arange(ranks) // per_node, tiers, rates)
 
 
 def _numbered(labels: ArrayLike) -> Indices:

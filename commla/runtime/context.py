@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from commla.backend import gemm
-from commla.layout.topology import Tier, Topology
+from commla.layout.topology import Topology
 from commla.runtime import finalize, node
 from commla.runtime.arena import Arena
 from commla.runtime.mpi import MPI, Comm, require_matching_launcher
@@ -121,7 +121,7 @@ class Context:
     def resolved(self) -> ResolvedOptions:
         options = current_options()
         if self._resolved is None or self._resolved.options != options:
-            topology = self._topology(options.ranks_per_node, options.tiers)
+            topology = self._topology(options)
             near = np.flatnonzero(topology.nodes == topology.nodes[self.rank]).tolist()
             limit = options.memory_limit or self.default_memory_limit
             budget = Budget.within(limit)
@@ -139,21 +139,28 @@ class Context:
     def topology(self) -> Topology:
         return self.resolved.topology
 
-    def _topology(self, per_node: int | None, tiers: tuple[Tier, ...]) -> Topology:
+    def _topology(self, options: Options) -> Topology:
+        per_node = options.ranks_per_node
         nodes = np.arange(self.size) // per_node if per_node else np.array(self._leaders)
-        return Topology(nodes, tiers, self.threads)
+        return Topology(nodes, options.tiers, options.machine)
 
     def _chunk_bytes(self, memory_limit: int) -> int:
         return Budget.within(memory_limit).chunk_bytes
+
+    def begin_step(self) -> None:
+        self.partners.begin_step()
+
+    def least(self, value: int) -> int:
+        """Of the ranks' integers."""
+        if self.size == 1:
+            return value
+        return -self.partners.meet(None, (-value, 0, 0, 0, 0))[0]
 
     def allreduce(self, values: NDArray[Any], operation: str) -> NDArray[Any]:
         """The "sum", "max" or "min" of a small host array over all ranks."""
         if self.size == 1:
             return values
         return finish(self._reduced(values, operation))
-
-    async def maximum(self, values: NDArray[Any]) -> NDArray[Any]:
-        return await self._reduced(values, "max")
 
     async def _reduced(self, values: NDArray[Any], operation: str) -> NDArray[Any]:
         self.partners.begin_step()

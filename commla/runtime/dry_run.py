@@ -1,40 +1,67 @@
 """A stand-in for a communicator, on which the real algorithms run without MPI or data.
 
-Its one rank owns nothing and so computes nothing, but it sees every transfer.
+As the outsider, which owns nothing, it sees every transfer between layouts. As one of the ranks, it
+sees the messages that this rank would exchange with its teams.
 """
 
+import math
+from collections.abc import Iterator
 from typing import Any
 
 from numpy.typing import NDArray
 
-from commla.layout.topology import Tier, Topology
+from commla.layout.topology import Topology
 from commla.runtime.context import Context
+from commla.runtime.options import Options
 from commla.runtime.reservation import Reservation
 from commla.runtime.workspace import Workspace
 
 OUTSIDER = -1
+WHOLE = 1 << 60  # bytes in a message, so that none is cut
 
 
 class DryRun(Context):
+    arena_bytes = math.inf
+    relays_once = False
+
     def __init__(self, topology: Topology, threads: int, memory_limit: int) -> None:
         self.rank, self.size, self.threads = OUTSIDER, topology.ranks, threads
         self.default_memory_limit = memory_limit
         self.reservation, self.workspace = Reservation(), Workspace()
         self.planned_moves = []
+        self.sent_bytes = 0
+        self.received: list[tuple[int, int]] = []  # each message's sender and bytes
         self._given = topology
+        self.resolved.transport = self
+
+    def become(self, rank: int) -> None:
+        self.rank, self.sent_bytes, self.received = rank, 0, []
+
+    async def carry(self, outgoing: Iterator[Any], incoming: Iterator[Any], background: bool) -> None:
+        for message in outgoing:
+            self.sent_bytes += message.nbytes * len(message.peers)
+        for message in incoming:
+            self.sent_bytes += message.nbytes * len(message.peers)
+            self.received.append((message.sender, message.nbytes))
+
+    async def drain(self) -> None:
+        pass
 
     @property
     def is_alive(self) -> bool:
         return True
 
-    def _topology(self, per_node: int | None, tiers: tuple[Tier, ...]) -> Topology:
+    def _topology(self, options: Options) -> Topology:
         return self._given
 
-    def allreduce(self, values: NDArray[Any], operation: str) -> NDArray[Any]:
-        return values
+    def _chunk_bytes(self, memory_limit: int) -> int:
+        return WHOLE
 
-    async def maximum(self, values: NDArray[Any]) -> NDArray[Any]:
-        return values
+    def begin_step(self) -> None:
+        pass
+
+    def least(self, value: int) -> int:
+        return value
 
     async def broadcast(self, values: NDArray[Any], root: int) -> None:
         pass

@@ -1,6 +1,7 @@
 """Options, from `COMMLA_*` environment variables and from `with commla.options(...)`."""
 
 import json
+import math
 import operator
 import os
 import re
@@ -10,7 +11,7 @@ from contextvars import ContextVar
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from commla.layout.topology import Tier
+from commla.layout.topology import TYPICAL, Rates, Tier
 
 _SIZE = re.compile(r"(\d+\.?\d*(?:e\+?\d+)?)\s*(?:([kmgt])(i?))?b?", re.IGNORECASE)
 _SWITCH = {"1": True, "true": True, "on": True, "0": False, "false": False, "off": False}
@@ -22,6 +23,7 @@ class Options(NamedTuple):
     block_size: int | None = None
     ranks_per_node: int | None = None
     tiers: tuple[Tier, ...] = ()
+    machine: Rates = TYPICAL
     shared_memory: bool = True
     progress: bool | None = None
     device: str = "cpu"
@@ -66,11 +68,20 @@ def _tiers(value: Any) -> tuple[Tier, ...]:
     return tuple(tiers)
 
 
+def _rates(value: Any) -> Rates:
+    given = json.loads(value) if isinstance(value, str) else value
+    rates = Rates(*map(float, given if isinstance(given, Rates) else Rates(**given)))
+    if not all(0 < rate < math.inf for rate in rates):
+        raise ValueError
+    return rates
+
+
 _PARSERS: dict[str, tuple[Callable[[Any], Any], str]] = {
     "memory_limit": (_size, "a positive number of bytes, or a size like '2GB'"),
     "block_size": (_count, "a positive integer"),
     "ranks_per_node": (_count, "a positive integer"),
     "tiers": (_tiers, "a list of tiers: 'node' first if at all, each other with a size or labels"),
+    "machine": (_rates, f"a dictionary of positive numbers for {', '.join(Rates._fields)}"),
     "shared_memory": (_switch, "true or false"),
     "progress": (_switch, "true or false"),
     "device": _one_of("cpu", "cuda"),
@@ -125,6 +136,8 @@ def options(**changes: Any) -> Iterator[Options]:
         Treat each run of this many ranks as a node, in place of the real nodes.
     tiers
         The network above the nodes, as a list of `Tier`.
+    machine
+        The rates that the planners assume, as a dictionary such as `commla tune` prints.
     shared_memory
         False sends messages within a node too.
     progress

@@ -54,7 +54,7 @@ class Partners:
         self.step += 1
         thread.partners = self
 
-    def meet(self, call: str, values: tuple[int, ...]) -> tuple[int, ...]:
+    def meet(self, call: str | None, values: tuple[int, ...]) -> tuple[int, ...]:
         """The maximum of each of five integers over all ranks."""
         self.begin_step()
         try:

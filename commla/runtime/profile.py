@@ -67,6 +67,7 @@ class Profile:
 
 
 _profiles: ContextVar[tuple[Profile, ...]] = ContextVar("commla_profiles", default=())
+profiles = _profiles.get
 
 
 @contextmanager
@@ -121,7 +122,7 @@ class _Activity(phase):
 
 
 def charged(activity: str) -> phase:
-    """Count a function's time as "transfer" or "waiting"."""
+    """Count a block's time as "transfer" or "waiting"."""
     return _Activity(activity)
 
 

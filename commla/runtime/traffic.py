@@ -14,6 +14,7 @@ class Traffic:
 
 
 _counters: ContextVar[tuple[Traffic, ...]] = ContextVar("commla_traffic", default=())
+counters = _counters.get
 
 
 @contextmanager
@@ -25,10 +26,6 @@ def traffic() -> Iterator[Traffic]:
         yield counter
     finally:
         _counters.reset(token)
-
-
-def is_counted() -> bool:
-    return bool(_counters.get())
 
 
 def record(nbytes: int, peers: Sequence[int], neighbours: Container[int]) -> None:

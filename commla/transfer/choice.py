@@ -8,14 +8,12 @@ from commla.runtime.context import Context
 from commla.runtime.gpus import GpuContext, connect
 from commla.runtime.workspace import MAX_CHUNK_BYTES, Budget
 from commla.transfer.gpu_transports import DirectTransport, NcclTransport, StagedTransport
-from commla.transfer.transports import MessageTransport, SharedMemoryTransport
-
-Transport = MessageTransport | NcclTransport
+from commla.transfer.transport import Transport
 
 
-def transport_for(context: Context, backend: Backend, nbytes: int) -> Transport:
+def transport_for(context: Context, backend: Backend, nbytes: int) -> Transport | NcclTransport:
     """For a matrix of `nbytes`. Collective."""
-    if backend is not HOST:
+    if backend.device != HOST.device:
         return _between_gpus(connect(context), Budget.within(context.memory_limit, backend))
     context = context.host
     resolved = context.resolved
@@ -23,7 +21,8 @@ def transport_for(context: Context, backend: Backend, nbytes: int) -> Transport:
         context.arena = Arena.create(context.rank, context.node_leader, room, context.from_all)
         context.arena_bytes, resolved.transport = math.inf, None
     if resolved.transport is None:
-        resolved.transport = _between_hosts(context)
+        arena = context.arena if _shared_bytes(context) else None
+        resolved.transport = Transport(context, HOST, resolved.budget, arena)
     return resolved.transport
 
 
@@ -35,15 +34,7 @@ def _shared_bytes(context: Context) -> int:
     return room if is_wanted and room >= MIN_SLOTS * MAX_CHUNK_BYTES else 0
 
 
-def _between_hosts(context: Context) -> Transport:
-    arena, resolved = context.arena, context.resolved
-    if arena and _shared_bytes(context):
-        near = frozenset(resolved.neighbours & arena.slots_of.keys())
-        return SharedMemoryTransport(context.comm, context.pool, resolved.budget, arena, near)
-    return MessageTransport(context.comm, HOST, context.pool, resolved.budget)
-
-
-def _between_gpus(gpus: GpuContext, budget: Budget) -> Transport:
+def _between_gpus(gpus: GpuContext, budget: Budget) -> Transport | NcclTransport:
     name = gpus.transport
     if name == "nccl":
         return NcclTransport(gpus)

@@ -32,7 +32,7 @@ def run(
     with pipeline(context):
         for routes in plan_collective(job, context.rank, context.topology, chunk_bytes):
             schedule = _Schedule(routes, vectors, chunk_bytes // work.itemsize)
-            finish(transport.carry(context, schedule, False))
+            finish(transport.carry(schedule.outgoing(), schedule.incoming(), False))
 
 
 class _Vectors(NamedTuple):
@@ -110,7 +110,7 @@ def run_mpi(context: Context, job: Collective, op: str, x: Array, work: Array) -
             comm.Allgatherv(MPI.IN_PLACE, [work, counts])
         else:
             comm.Reduce_scatter(x, work[job.bounds[rank] : job.bounds[rank + 1]], counts, operation)
-    if traffic.is_counted():  # MPI does not say what it sent, so count the least that would do
+    if traffic.counters():  # MPI does not say what it sent, so count the least that would do
         least = job._replace(algorithm="hierarchical")
         for routes in plan_collective(least, rank, context.topology, max(1, work.nbytes)):
             for route in routes:

@@ -6,49 +6,54 @@ import heapq
 from collections.abc import Iterator
 from itertools import groupby
 from operator import attrgetter
-from typing import Any
 
-from commla.backend import Array
+from commla.backend import Array, Backend
 from commla.runtime import traffic
-from commla.runtime.context import Context
 from commla.runtime.gpus import GpuContext
 from commla.runtime.mpi import MPI
 from commla.runtime.workspace import Budget
 from commla.transfer.schedule import Message
-from commla.transfer.transports import MessageTransport, packed_bytes
+from commla.transfer.transport import Pending, Transport
 
 
-class StagedTransport(MessageTransport):
+def packed_bytes(message: Message, backend: Backend) -> Array:
+    """A message's bytes, where they lie or in new memory."""
+    if (payload := message.source_bytes()) is None:
+        message.pack(payload := backend.buffer(message.nbytes))
+    return payload
+
+
+class StagedTransport(Transport):
     """For any MPI: messages pass through pinned host memory.
 
     While MPI carries some, the next is packed and downloaded, and the last uploaded and unpacked.
     """
 
     def __init__(self, gpus: GpuContext, budget: Budget) -> None:
-        super().__init__(gpus.comm, gpus.gpu, gpus.pool, budget)
+        super().__init__(gpus, gpus.gpu, budget)
         self.gpu, self.pinned = gpus.gpu, gpus.pinned(budget.chunk_bytes)
 
-    def send(self, message: Message) -> Iterator[list[MPI.Request]]:
-        buffer = self.pinned.take()
-        self.gpu.start_download(packed_bytes(message, self.gpu), buffer, message.nbytes)
+    def load(self, pending: Pending) -> None:
+        self.make_room(pending)
+        packed = packed_bytes(pending.message, self.gpu)
+        self.gpu.start_download(packed, pending.buffer, pending.nbytes)
         self.gpu.synchronize()
-        yield self.post(buffer, message, message.peers)
-        self.pinned.give_back(buffer)
 
-    def receive(self, message: Message) -> Iterator[list[MPI.Request]]:
-        buffer = self.pinned.take()
-        yield [self.expect(buffer, message)]
-        passed_on = self.post(buffer, message, message.peers)
-        in_place = message.target_bytes()
-        landing = self.gpu.buffer(message.nbytes) if in_place is None else in_place
-        self.gpu.start_upload(buffer, landing, message.nbytes)
+    def make_room(self, pending: Pending) -> None:
+        pending.payload = pending.buffer = self.pinned.take()
+
+    def unload(self, pending: Pending) -> None:
+        in_place = pending.message.target_bytes()
+        landing = self.gpu.buffer(pending.nbytes) if in_place is None else in_place
+        self.gpu.start_upload(pending.buffer, landing, pending.nbytes)
         if in_place is None:
-            message.unpack(landing)
-        yield passed_on
+            pending.message.unpack(landing)
+
+    def give_back(self, buffer: Array) -> None:
         self.pinned.give_back(buffer)
 
 
-class DirectTransport(MessageTransport):
+class DirectTransport(Transport):
     """For a CUDA-aware MPI: messages from and to the GPU's memory.
 
     MPI knows nothing of streams, so the stream is drained before MPI gets a buffer: a kernel may
@@ -56,18 +61,21 @@ class DirectTransport(MessageTransport):
     """
 
     def __init__(self, gpus: GpuContext, budget: Budget) -> None:
-        super().__init__(gpus.comm, gpus.gpu, gpus.pool, budget)
+        super().__init__(gpus, gpus.gpu, budget)
         self.gpu = gpus.gpu
 
-    def post(self, buffer: Array, message: Message, peers: tuple[int, ...]) -> list[MPI.Request]:
-        return super().post(self._idle(buffer, message), message, peers) if peers else []
+    def load(self, pending: Pending) -> None:
+        super().load(pending)
+        self._hand_over(pending)
 
-    def expect(self, buffer: Array, message: Message) -> MPI.Request:
-        return super().expect(self._idle(buffer, message), message)
+    def make_room(self, pending: Pending) -> None:
+        super().make_room(pending)
+        self._hand_over(pending)
 
-    def _idle(self, buffer: Array, message: Message) -> MPI.buffer:
+    def _hand_over(self, pending: Pending) -> None:
         self.gpu.synchronize()
-        return MPI.buffer.fromaddress(buffer.data.ptr, message.nbytes)
+        pending.memory = pending.payload
+        pending.payload = MPI.buffer.fromaddress(pending.memory.data.ptr, pending.nbytes)
 
 
 class NcclTransport:
@@ -77,11 +85,15 @@ class NcclTransport:
     the schedule's one order into the same groups, so the earliest unfinished one can always finish.
     """
 
+    relays_once = True
+
     def __init__(self, gpus: GpuContext) -> None:
         self.gpus, self.comm = gpus, gpus.nccl()
 
-    async def carry(self, context: Context, schedule: Any, background: bool) -> None:
-        messages = heapq.merge(schedule.outgoing(), schedule.incoming(), key=attrgetter("order"))
+    async def carry(
+        self, outgoing: Iterator[Message], incoming: Iterator[Message], background: bool
+    ) -> None:
+        messages = heapq.merge(outgoing, incoming, key=attrgetter("order"))
         for _, group in groupby(messages, lambda message: message.order[:2]):  # turn and shift
             self._carry_group(list(group))
 

@@ -15,9 +15,8 @@ from commla.backend import HOST
 from commla.layout.layout import Layout
 from commla.runtime.context import Context, ResolvedOptions
 from commla.runtime.profile import transferring
-from commla.runtime.tasks import Task, finish, keep_for_ever
+from commla.runtime.tasks import Task, finish, keep_for_ever, thread
 from commla.transfer.choice import transport_for
-from commla.transfer.execute import drain
 from commla.transfer.routes import Router
 from commla.transfer.schedule import Move, Schedule
 from commla.transfer.view import MatrixView
@@ -120,29 +119,33 @@ def _carrying(
     nbytes = M.shape[0] * M.shape[1] * M.dtype.itemsize
     if transport is None or M.backend is not HOST or nbytes >= context.arena_bytes:
         transport = transport_for(context, M.backend, nbytes)
-    return None if schedule.is_empty else transport.carry(context, schedule, background)
+    return None if schedule.is_empty else transport.carry(schedule.outgoing(), schedule.incoming(), background)
 
 
 class pipeline:
     """A block for the steps of an algorithm. All ranks enter it together.
 
-    Within it, a sender doesn't wait for its neighbours to read what it has put in shared memory.
+    Within it a sender doesn't wait for its messages to be delivered, and NumPy doesn't warn: a
+    warning that is an error would stop one rank alone.
     """
 
     def __init__(self, context: Context) -> None:
-        self.context = context
-        self.is_outermost = not context.is_pipelined
+        self.context = context.host
+        self.is_outermost = not self.context.is_pipelined
+        self.quiet = np.errstate(all="ignore")
 
     def __enter__(self) -> None:
         self.context.is_pipelined = True
+        self.quiet.__enter__()
 
-    def __exit__(self, kind: Any, *_: object) -> None:
+    def __exit__(self, kind: Any, error: Any, traceback: Any) -> None:
+        self.quiet.__exit__(kind, error, traceback)
         if not self.is_outermost:
             return
-        self.context.is_pipelined = False
+        self.context.is_pipelined, thread.poll = False, None
         transport = self.context.resolved.transport
         if kind is not None:  # as in a task: the other ranks are left in the middle of a step
             if self.context.partners.abandon():
                 keep_for_ever(transport)
-        elif transport and (transport.sending or transport.passing_on):
-            finish(drain(transport))
+        elif transport:
+            finish(transport.drain())

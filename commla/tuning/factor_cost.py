@@ -13,25 +13,26 @@ import numpy as np
 from cython import Py_ssize_t as Index
 from cython import bint, cast, cclass, cfunc, p_Py_ssize_t
 from cython.cimports import numpy as cnp
-from cython.cimports.libc.math import INFINITY, ceil, floor, log2, sqrt
+from cython.cimports.libc.math import INFINITY, ceil, log2, sqrt
 
 from commla.layout.staircase import stair_side
-from commla.tuning.factor import FAN_IN, Factorization
+from commla.tuning.factor import FAN_IN, SOLVER_ASPECT, Factorization
 from commla.tuning.machine import Machine
 from commla.tuning.matmul_cost import gemm_slowdown
 
 cnp.import_array()
 
-STEP_SECONDS = cython.declare(cython.double, 200e-6)  # Python's time for a panel, with cold caches
-CALL_SECONDS = cython.declare(cython.double, 3e-6)  # and for one kernel
-PIVOT_SECONDS = cython.declare(cython.double, 100e-6)  # and for pivots among distributed rows
-PANEL_SLOWDOWN = cython.declare(cython.double, 2.2)  # a panel's flops against GEMM's
+# Python's time with cold caches, in messages: for any panel, and more for one with pivots.
+STEP_MESSAGES, PIVOT_MESSAGES = cython.declare(cython.double, 3), cython.declare(cython.double, 6)
+PANEL_SLOWDOWN = cython.declare(cython.double, 2)  # a triangular solve's flops against GEMM's
+LAPACK_SLOWDOWN = cython.declare(cython.double, 4)  # and those of a panel's factorization
+SAMPLES = cython.declare(Index, 6)  # steps, evenly spread, whose costs stand for all
 CACHE_BYTES = cython.declare(cython.double, 32 << 20)  # a larger local matrix comes from memory,
 STREAMED_DEPTH = cython.declare(
     cython.double, 18
 )  # and an update this thin then takes twice as long
-BATCH_DEPTH = cython.declare(cython.double, 128)  # of an update from several panels, at the most
 LAPACK_SIDE = cython.declare(cython.double, 550)  # at which it factors at half of GEMM's rate
+CACHE_LINE = cython.declare(cython.double, 64)  # a row swap moves this much for each entry
 SHORTLIST = 3
 FAVOURITES = cython.declare(Index, 64)  # grids with the lowest floors; if they fit, no other wins
 
@@ -44,8 +45,6 @@ class Candidate(NamedTuple):
     layers: int
     block: int
     width: int
-    batch: int  # panels in one update
-    spread: int
     stair: int
     seconds: float  # with no data moving
     moved_bytes: float  # in all
@@ -57,7 +56,7 @@ class Candidate(NamedTuple):
 @cython.final
 @cclass
 class CostModel:
-    """For one job on one machine. `estimate` fills in the fields from `batch` on."""
+    """For one job on one machine. `estimate` fills in the fields from `stair` on."""
 
     job: Factorization
     pivoting: bint
@@ -69,13 +68,12 @@ class CostModel:
     rate: float
     link_rate: float
     copy_rate: float
-    message_seconds: float
+    overhead: float
+    latency: float
     limit: float
     threads: float
     grain: float
     widest_stair: float
-    batch: float
-    spread: float
     stair: float
     seconds: float
     moved: float
@@ -94,10 +92,8 @@ class CostModel:
             machine.products_per_second(job.dtype),
             machine.link_bytes_per_second,
         )
-        self.copy_rate, self.message_seconds = (
-            machine.copy_bytes_per_second,
-            machine.message_seconds,
-        )
+        self.copy_rate, self.latency = machine.copy_bytes_per_second, machine.message_seconds
+        self.overhead = machine.topology.rates.message_seconds
         self.limit, self.threads, self.grain = machine.memory_limit, machine.threads, machine.grain
         self.has_lapack = not machine.gpu
         self.widest_stair = stair_side(job.a.shape[0], machine.grain)
@@ -157,9 +153,8 @@ class CostModel:
 
     def candidate(self, pr: int, pc: int, layers: int, block: int, width: int) -> Candidate:
         self.estimate(pr, pc, layers, block, width)
-        counts = [int(self.batch), int(self.spread), int(self.stair)]
         costs = [self.seconds, self.moved, self.busiest, self.panels, self.copies]
-        return Candidate(pr, pc, layers, block, width, *counts, *costs)
+        return Candidate(pr, pc, layers, block, width, int(self.stair), *costs)
 
     @cfunc
     def products(self) -> float:
@@ -170,7 +165,7 @@ class CostModel:
     def floor(self, pr: float, pc: float, layers: float) -> float:
         """Seconds that no panel width can beat: the flops, the panels and their sums."""
         k = min(self.m, self.n)
-        entries = (self.m * k - k * k / 2) * (pc + layers - 2 / layers) + (
+        entries = (self.m * k - k * k / 2) * (pc + layers - 2) + (
             self.n * k - k * k / 2
         ) * (pr - 1)
         return (self.products() / self.rate + entries * self.size / self.link_rate) / (
@@ -178,84 +173,99 @@ class CostModel:
         )
 
     @cfunc
-    def estimate(self, pr: float, pc: float, layers: float, block: float, nb: float) -> cython.void:
-        m, n, k, rate, size = self.m, self.n, min(self.m, self.n), self.rate, self.size
-        pivoting: float = self.pivoting
-        ranks, blocks, products = pr * pc * layers, nb / block, self.products()
-        holders = layers * min(pc, blocks)  # of a row of a panel
-        # Cholesky solves a panel on all that hold a part. LU would pay with a longer tournament.
-        self.spread = layers if pivoting else holders
-        solvers, nb = pr * self.spread, min(nb, k)
+    def estimate(self, pr: float, pc: float, layers: float, block: float, width: float) -> cython.void:
+        m, n, k, size = self.m, self.n, min(self.m, self.n), self.size
+        nb, depth = min(block, k), min(width, k)
+        self.stair = min(max(nb, depth / 2), self.widest_stair)
+        self.seconds = self.moved = self.busiest = 0
         steps = ceil(k / nb)
-        # The rank with the most blocks sets the pace; a triangle's long and short columns even out.
-        height = min(m, m / pr + 0.75 * block * (1 - 1 / pr))
-        width = min(n, n / pc + 0.75 * pivoting * block * (1 - 1 / pc))
-        column_entries, row_entries = m * k - k * k / 2, n * k - k * k / 2  # in all the panels
+        samples = cast(Index, min(steps, SAMPLES))
+        for sample in range(samples):
+            done = (k - nb) * (sample + 0.5) / samples
+            self.add_steps(steps / samples, m - done, n - done, pr, pc, layers, nb, depth)
+
+        # The panels of two batches, and for a tournament a copy of one and the guests' rows.
         tall, wide = min(m, ceil(m / block / pr) * block), min(n, ceil(n / block / pc) * block)
-        # Narrow panels that are factored where they lie can still make one deep update.
-        deep = BATCH_DEPTH * self.grain
-        has_room: bint = 8 * deep * (tall + wide) * size <= self.limit
-        self.batch = (
-            max(1.0, floor(deep / nb)) if holders == 1 and has_room and not pivoting else 1.0
-        )
-        depth = self.batch * nb / layers
-
-        updates = products * (height / m) * (width / n) / layers / rate
-        updates *= cast(cython.double, gemm_slowdown(height / 2, width / 2, depth, self.grain))
-        if height * width * size > CACHE_BYTES * self.threads:
-            updates *= 1 + (STREAMED_DEPTH / depth) ** 2
-        if (
-            not pivoting
-        ):  # each block column has a step of the staircase, and maybe a diagonal block
-            # If panels always start on the same ranks, those always have the tallest steps.
-            diagonal = block * block * nb / layers / rate / pr * _gcd(blocks, pc) / 2
-            updates += (
-                steps * width / block / 2 * (3 * CALL_SECONDS * self.grain / self.batch + diagonal)
-            )
-        passes = (
-            2.0 if pivoting and solvers > 1 else 1.0
-        )  # a tournament eliminates in a panel twice
-        column_work = passes * PANEL_SLOWDOWN * column_entries * nb / 2 / rate
-        row_work = pivoting * PANEL_SLOWDOWN * row_entries * nb / 2 / rate
-        # The updates' flops include the panels', once and at full speed.
-        extra = (column_work + row_work) * (1 - 1 / PANEL_SLOWDOWN / passes) / ranks
-        # Look-ahead hides the chain of panels behind the updates, until they get too short.
-        chain = column_work * (1 / solvers - 1 / ranks) + (
-            steps * nb * nb * nb / rate if ranks > 1 else 0
-        )
-        computing = sqrt((updates + extra) ** 2 + (1.5 * chain) ** 2)
-
-        # What an average rank receives, and what the others wait for the solvers to send.
-        left = column_entries * (pc - 1 / layers)
-        right = row_entries * (pr - 1 / layers if pivoting else pr - 1)
-        sums = column_entries * (layers - layers / holders + 1 - 1 / layers)
-        pivot_rows = pivoting * row_entries * (layers - 1 / pr + (1 - 1 / pr / layers))
-        diagonals = k * nb * (min(solvers, max(pr, m / nb / 8)) - 1 + pivoting * (pc - 1))
-        self.moved = size * (left + right + sums + pivot_rows + (1 + pivoting) * diagonals)
-        self.busiest = self.moved / ranks + size * left / solvers / sqrt(ranks) / 8
-        copied = (height * width if layers > 1 else 0) + (
-            3 * column_entries / ranks if holders > 1 else 0
-        )
-        step_seconds = STEP_SECONDS + (pr + pc + 2 * holders - 4) * 3 * self.message_seconds
-        if pivoting:
-            step_seconds += (PIVOT_SECONDS if pr > 1 else 0) + log2(solvers) * STEP_SECONDS
-        else:  # a grid row's part of a panel is the adjoint for so many grid columns
-            step_seconds += ((pr + pc) / _gcd(pr, pc) - 2) * self.message_seconds
-        self.seconds = computing + steps * step_seconds + copied * size / self.copy_rate
-
-        # Two steps' panels as the updates get them, one as it is solved, and a copy of that one.
-        solving = (tall if holders > 1 else 0) + (wide if pivoting and pr * layers > 1 else 0)
-        scratch = tall + (passes - 1) * 3 * cast(cython.double, FAN_IN) * nb
-        self.stair = min(2 * nb, self.widest_stair)
-        self.panels = size * (2 * (tall + wide) * depth + nb * (solving + scratch + 2 * nb))
-        self.panels += size * (1 - pivoting) * self.stair**2
-        work = m / pr * n / pc * size
-        self.copies = work if self.has_out or layers > 1 else 0
-        if self.has_out and layers > 1 and pivoting:
-            self.copies += work / layers
-        if ranks == 1 and block >= max(m, n) and self.has_lapack:  # which then does it all
+        if self.pivoting:
+            self.panels = depth * (2 * tall * (pc * layers > 1) + wide * (pr * layers > 1))
+            self.panels += nb * (tall + (pr > 1) * (2 * cast(Index, FAN_IN) * nb + 2 * depth))
+        else:
+            self.panels = 2 * depth * (tall + wide) + 2 * nb * nb + self.stair**2
+        self.panels *= size
+        self.copies = m / pr * n / pc * size if self.has_out or layers > 1 else 0
+        if pr * pc * layers == 1 and block >= max(m, n) and self.has_lapack:  # which does it all
             slowdown = 1 + LAPACK_SIDE / k / self.threads**2
-            self.seconds, self.panels = products * slowdown / rate + STEP_SECONDS / 2, 0
+            self.seconds = self.products() * slowdown / self.rate + STEP_MESSAGES * self.overhead
+            self.panels = 0
+
+    @cfunc
+    def add_steps(
+        self,
+        count: float,
+        m: float,
+        n: float,
+        pr: float,
+        pc: float,
+        layers: float,
+        nb: float,
+        depth: float,
+    ) -> cython.void:
+        """Steps on an m x n trailing matrix. Look-ahead hides their chain behind a rank's work."""
+        rate, entry = self.rate, self.size / self.copy_rate
+        # The rank with the most blocks sets the pace; a triangle's long and short columns even out.
+        h = max(1.0, min(m - nb, (m - nb) / pr + nb / 2 * (1 - 1 / pr)))
+        w = max(1.0, min(n - nb, (n - nb) / pc + self.pivoting * nb / 2 * (1 - 1 / pc)))
+        area = h * w if self.pivoting else (h * w + self.stair * min(h, w)) / 2
+        side = 1.0 if self.pivoting else 0.25  # of a typical GEMM
+        update = area * nb / rate * cast(float, gemm_slowdown(side * h, side * w, depth, self.grain))
+        if area * self.size > CACHE_BYTES * self.threads:
+            update *= 1 + (STREAMED_DEPTH / depth) ** 2
+        square = nb * nb * nb / rate * LAPACK_SLOWDOWN * self.grain
+        solve, down, across = PANEL_SLOWDOWN * nb * nb / 2 / rate, _hops(pr), _hops(pc)
+
+        # What the panel's owners do, what each rank of its layer does, and the hops in between.
+        hops = across + _hops(layers)
+        panel = h * nb * entry * (2 + min(layers - 1, 3)) + (pc + layers) * self.overhead / 2
+        shared = h * nb * entry * (pc > 1) + w * nb * entry * (1 + (pr > 1))
+        moved = (m - nb) * (pc + layers - 2) + (n - nb) * (pr - 1) + nb * (pr - 1)
+        if self.pivoting:
+            ways = max(1.0, min(pr, w / nb / cast(Index, SOLVER_ASPECT)))
+            panel += LAPACK_SLOWDOWN * h * nb * nb / 2 / rate + PIVOT_MESSAGES * self.overhead
+            if pr > 1:
+                panel += h * solve + down * (2 * square + 3 * PIVOT_MESSAGES * self.overhead)
+                hops += 4 * down
+            # The pivot rows are gathered, solved and sent out again, and nothing hides that.
+            exposed = w / ways * solve + (pr > 1) * (1 + down + ways) * 2 * self.latency
+            exposed += (layers > 1) * _hops(layers) * self.latency * 2 * layers
+            shared += exposed + PIVOT_MESSAGES * self.overhead
+            swaps = 2 * w * nb / pr * CACHE_LINE / self.copy_rate
+            moved += (n - nb) * (layers - 1 / pr) + nb * (pc * (1 + (pr > 1) * ways) + 2 * pr - 4)
+        else:
+            panel += square / 3 + h * solve
+            hops, swaps = hops + 2 * down, 0
+            shared += (pr > 1) * pr / _gcd(pr, pc) * self.overhead
+        fixed = STEP_MESSAGES * self.overhead
+        work = (update + shared + panel / pc) / layers + swaps + fixed
+        chain = panel + shared / layers + h * nb * nb / rate + fixed + hops * 2 * self.latency
+        self.seconds += count * (work if pc * layers == 1 else _knee(work, chain))
+        moved = max(0.0, moved) * nb * self.size * count
+        self.moved += moved
+        # What an average rank receives, and what the chain waits for.
+        self.busiest += moved / (pr * pc * layers) + count * (across > 0) * h * nb * self.size / 8
+
+
+@cfunc
+@cython.exceptval(check=False)
+def _knee(one: float, other: float) -> float:
+    """The larger, and where they are close a little more: steps differ, so both hold up some."""
+    return sqrt(sqrt(one**4 + other**4))
+
+
+@cfunc
+@cython.exceptval(check=False)
+def _hops(ranks: float) -> float:
+    """The depth of a tree of four branches."""
+    return ceil(log2(ranks) / 2)
 
 
 @cfunc

@@ -13,7 +13,7 @@ from commla.layout.axis import Axis, Indices
 from commla.layout.grid import Grid, GridShape, grid_shapes
 from commla.layout.layout import Layout
 from commla.layout.topology import Topology
-from commla.tuning.factor import PANEL_ASPECTS, Factorization, FactorPlan
+from commla.tuning.factor import Factorization, FactorPlan
 from commla.tuning.factor_cost import Candidate, CostModel
 from commla.tuning.flow import Flow, flow
 from commla.tuning.machine import Machine, NoRoomError, best_plan, margin
@@ -82,10 +82,8 @@ def _cuts(job: Factorization, machine: Machine) -> list[tuple[int, int]]:
     else:
         cuts = {(block, max(1, width // block) * block) for block in blocks for width in widths}
         if machine.spares_bytes:
-            widest = max(NARROW, min(job.a.shape) // MIN_PANELS)
-            cuts = {
-                (block, width) for block, width in cuts if width <= max(widest, min(own, default=0))
-            }
+            widest = max(NARROW, min(job.a.shape) // MIN_PANELS, min(own, default=0))
+            cuts = {(block, width) for block, width in cuts if block <= widest}
     return sorted(cuts)
 
 
@@ -126,8 +124,8 @@ def _costed(
     job: Factorization, machine: Machine, candidate: Candidate, placement: _Placement
 ) -> Iterator[FactorPlan]:
     """Add the way in and out to an estimate."""
-    pr, pc, _, block, width, batch, spread, stair = candidate[:8]
-    seconds, total, busiest_bytes, panel_bytes, copy_bytes = candidate[8:]
+    pr, pc, _, block, width, stair = candidate[:6]
+    seconds, total, busiest_bytes, panel_bytes, copy_bytes = candidate[6:]
     grid, work, ways, seconds_per_byte = placement
     entry_bytes = job.dtype.itemsize / (2 if job.kind == "cholesky" else 1)  # a triangle is half
     seconds, copying = seconds + busiest_bytes * seconds_per_byte, 0.0
@@ -135,8 +133,7 @@ def _costed(
         total += entry_bytes * way.total
         seconds += entry_bytes * way.seconds_per_byte
         copying += entry_bytes * way.most_kept / machine.copy_bytes_per_second
-    aspect = PANEL_ASPECTS[machine.spares_bytes or job.kind == "lu"]
-    plan = partial(FactorPlan, grid, block, width, batch, stair, aspect, spread, work)
+    plan = partial(FactorPlan, grid, block, width, stair, work)
     entries = work.shape[0] * work.shape[1]
     ragged = work.largest_cell * pr * pc / max(1, entries)
     yield plan(False, seconds + copying, int(total), int(panel_bytes), int(ragged * copy_bytes))

@@ -1,7 +1,7 @@
 """The model of the machine that planners rank candidates with, and the rule of choice.
 
-The figures are typical, not measured: a plan must not depend on timing, or results would differ
-from run to run.
+Its rates are typical ones or the user's, and never timed by a call: results would then differ from
+run to run.
 """
 
 from __future__ import annotations
@@ -11,14 +11,10 @@ from typing import Any, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from commla.layout.topology import NODE_BYTES_PER_SECOND, Topology
+from commla.layout.topology import Topology
 
-CORE_FLOPS = 80e9  # of a large float64 GEMM
-COPY_BYTES_PER_SECOND = 10e9
 FRESH_SLOWDOWN = 3  # of the first write to new memory, which faults each page in
-MESSAGE_SECONDS = 10e-6  # with Python's part, when a kernel has left the caches cold
-GPU_FLOPS = 50e12
-GPU_COPY_BYTES_PER_SECOND = 1e12
+SLOW_LINK = 0.2  # of the bandwidth within a node
 GPU_GRAIN = 8  # a GPU needs a GEMM with sides this many times longer to be as efficient
 
 
@@ -40,15 +36,16 @@ class Machine(NamedTuple):
     @property
     def spares_bytes(self) -> bool:
         """Whether links are shared or slow enough for fewer bytes to be worth a little time."""
-        return self.link_bytes_per_second <= NODE_BYTES_PER_SECOND / 2
+        return self.link_bytes_per_second <= SLOW_LINK * self.topology.rates.node_bandwidth
 
     @property
     def message_seconds(self) -> float:
-        return MESSAGE_SECONDS + self.topology.latencies[self.topology.diameter]
+        return self.topology.rates.message_seconds + self.topology.latencies[self.topology.diameter]
 
     @property
     def copy_bytes_per_second(self) -> float:
-        return GPU_COPY_BYTES_PER_SECOND if self.gpu else COPY_BYTES_PER_SECOND
+        rates = self.topology.rates
+        return rates.gpu_copy_bandwidth if self.gpu else rates.copy_bandwidth
 
     @property
     def grain(self) -> int:
@@ -57,7 +54,8 @@ class Machine(NamedTuple):
     def products_per_second(self, dtype: np.dtype[Any]) -> float:
         """Multiply-adds in a large GEMM. A complex one is four real ones."""
         real_bytes, cost = (dtype.itemsize // 2, 4) if dtype.kind == "c" else (dtype.itemsize, 1)
-        flops = GPU_FLOPS if self.gpu else CORE_FLOPS * self.threads
+        rates = self.topology.rates
+        flops = rates.gpu_flops if self.gpu else rates.flops * self.threads
         return flops / 2 * (8 / real_bytes) / cost
 
 

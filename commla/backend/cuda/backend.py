@@ -127,8 +127,9 @@ class CudaBackend(Backend):
     ) -> Array:
         return cupy.ndarray(shape, dtype, buffer.data + offset, order="C" if row_major else "F")
 
-    def as_bytes(self, a: Array) -> Array:
-        return cupy.ndarray((a.nbytes,), np.uint8, a.data)
+    def flat(self, box: Array, row_major: bool) -> Array | None:
+        is_flat = (box if row_major else box.T).flags.c_contiguous
+        return cupy.ndarray((box.nbytes,), np.uint8, box.data) if is_flat else None
 
     def axpby(self, copies: list[Copy]) -> None:
         for _, batch in groupby(copies, itemgetter(0)):

@@ -1,0 +1,263 @@
+"""Broadcasts and sums of local arrays along one line of a grid, as in BLACS.
+
+A factorization knows who holds each panel, and so needs no layouts to be intersected. Its arrays go
+through the same transports as all other matrix data, by a tree that enters each node once.
+
+Compiled, as each step makes several of these.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import cython
+from cython import Py_ssize_t as Index
+from cython import bint, cast, cclass, cfunc, declare
+
+from commla.backend import Array, Backend
+from commla.backend.copy import SOURCE, TARGET, as_slice, cut, size_of, span
+from commla.layout.axis import Runs
+from commla.layout.grid import Grid
+from commla.runtime.profile import profiles, transferring
+from commla.runtime.tasks import finish
+from commla.transfer.choice import transport_for
+from commla.transfer.view import MatrixView
+
+RADIX = 4  # of the tree among nodes: one more hop costs about as much as three more sends
+
+
+@cython.final
+@cython.freelist(16)
+@cython.no_gc
+@cclass
+class _Strip:
+    """A message of one array, or of some of its rows. Its entries are copied when it is posted."""
+
+    order = declare(tuple, visibility="readonly")
+    origin = declare(Index, visibility="readonly")
+    sender = declare(Index, visibility="readonly")
+    peers = declare(tuple, visibility="readonly")
+    nbytes = declare(Index, visibility="readonly")
+    backend: Any
+    array: Any
+    rows: bytes  # between the array and the message
+    shape: tuple
+    row_major: bint
+    adds: bint
+
+    def source_bytes(self) -> None:
+        return None
+
+    def target_bytes(self) -> Array | None:
+        if self.adds or self.rows is not None:
+            return None
+        return self.backend.flat(self.array, self.row_major)
+
+    def pack(self, buffer: Array) -> None:
+        self.copy(self.array, self.packed(buffer))
+
+    def unpack(self, buffer: Array) -> None:
+        self.copy(self.packed(buffer), self.array)
+
+    @cfunc
+    def packed(self, buffer: Array) -> Array:
+        return self.backend.packed(buffer, 0, self.array.dtype, self.shape, self.row_major)
+
+    @cfunc
+    def copy(self, source: Array, target: Array) -> cython.void:
+        if self.rows is None:
+            self.backend.copy(source, target, 1, self.adds)
+        else:
+            self.backend.axpby([(0, source, target, self.rows, span(self.shape[1]), 1, 0, False)])
+        self.array = None
+
+
+@cython.final
+@cython.freelist(8)
+@cclass
+class Round:
+    """Messages that travel together when it is awaited. All ranks list theirs in one order."""
+
+    team: Team
+    outgoing: list
+    incoming: list
+
+    def __add__(self, other: Round) -> Round:
+        self.outgoing += other.outgoing
+        self.incoming += other.incoming
+        return self
+
+    def __await__(self) -> Any:
+        return self.task().__await__() if self.outgoing or self.incoming else iter(())
+
+    def wait(self) -> None:
+        """In place of `await`, where a task may not let other work go first."""
+        if self.outgoing or self.incoming:
+            finish(self.task())
+
+    @cfunc
+    def task(self) -> Any:
+        task = self.team.transport.carry(iter(self.outgoing), iter(self.incoming), True)
+        return transferring(task) if profiles() else task
+
+
+@cython.final
+@cclass
+class Team:
+    """Some ranks, which go by their places in it. An array has one shape and order on all."""
+
+    size: int = declare(Index, visibility="readonly")
+    me: int = declare(Index, visibility="readonly")
+    ranks: list
+    nodes: list
+    transport: Any
+    backend: Backend
+    chunk_bytes: Index
+    row_major: bint
+    routes: dict
+
+    def __init__(self, ranks: Sequence[int], M: MatrixView, transport: Any) -> None:
+        """For arrays like those of `M`."""
+        self.ranks, resolved = list(ranks), M.context.resolved
+        self.size, self.me = len(ranks), self.ranks.index(M.context.rank)
+        self.nodes = resolved.topology.nodes.take(ranks).tolist()
+        self.transport, self.backend, self.row_major = transport, M.backend, M.row_major
+        self.chunk_bytes, self.routes = resolved.chunk_bytes, {}
+
+    def nothing(self) -> Round:
+        return self.round()
+
+    def send(self, array: Array, to: Index) -> Round:
+        rank = self.ranks[self.me]
+        return self.add(self.round(), array, None, rank, rank, (self.ranks[to],), False)
+
+    def receive(self, array: Array, source: Index) -> Round:
+        rank = self.ranks[source]
+        return self.add(self.round(), array, None, rank, rank, (), False)
+
+    def broadcast(self, array: Array, root: Index, rows: Runs | None = None) -> Round:
+        """With `rows`, their source side in the root's array becomes their target in the others."""
+        if self.size == 1:
+            return self.round()
+        parent, children = self.route(root)
+        return self.add(self.round(), array, rows, self.ranks[root], parent, children, False)
+
+    def gather(self, array: Array, stack: Array, edges: list[int], root: Index) -> Round:
+        """Each rank's array becomes the rows between its two edges of the root's stack."""
+        if self.me != root:
+            return self.send(array, root)
+        messages = self.round()
+        for place, rank in enumerate(self.ranks):
+            if edges[place] < edges[place + 1]:
+                rows = stack[edges[place] : edges[place + 1]]
+                if place == root:
+                    self.backend.copy(array, rows)
+                else:
+                    self.add(messages, rows, None, rank, rank, (), False)
+        return messages
+
+    async def sum(self, array: Array, root: Index) -> None:
+        """The root's array becomes the sum. The others may become partial sums."""
+        if self.size == 1:
+            return
+        (parent, children), rank, terms = self.route(root), self.ranks[self.me], self.round()
+        for child in children[::-1]:
+            self.add(terms, array, None, child, child, (), True)
+        await terms
+        if parent != rank:
+            await self.add(self.round(), array, None, rank, rank, (parent,), False)
+
+    @cfunc
+    def round(self) -> Round:
+        empty: Round = Round.__new__(Round)
+        empty.team, empty.outgoing, empty.incoming = self, [], []
+        return empty
+
+    @cfunc
+    def add(
+        self,
+        messages: Round,
+        array: Array,
+        rows: Any,
+        origin: Index,
+        sender: Index,
+        peers: tuple,
+        adds: bint,
+    ) -> Round:
+        """Cut an array into strips that fit a buffer, in the order of memory."""
+        is_own: bint = sender == self.ranks[self.me]
+        if rows is not None and (unbroken := as_slice(rows, SOURCE if is_own else TARGET)):
+            array, rows = array[unbroken], None
+        m, n = array.shape
+        height, width = cast(Index, m if rows is None else size_of(rows)), cast(Index, n)
+        itemsize = cast(Index, array.itemsize)
+        if not (height and width):
+            return messages
+        line = min(width if self.row_major else height, self.chunk_bytes // itemsize)
+        lines = self.chunk_bytes // itemsize // line
+        down, across = lines if self.row_major else line, line if self.row_major else lines
+        for j in range((width + across - 1) // across):
+            for i in range((height + down - 1) // down):
+                top, bottom = i * down, min(height, (i + 1) * down)
+                left, right = j * across, min(width, (j + 1) * across)
+                strip: _Strip = _Strip.__new__(_Strip)
+                strip.order, strip.origin, strip.sender, strip.peers = (0, 0), origin, sender, peers
+                strip.backend, strip.row_major, strip.adds = self.backend, self.row_major, adds
+                strip.shape = bottom - top, right - left
+                strip.nbytes = (bottom - top) * (right - left) * itemsize
+                if rows is not None:
+                    strip.array = array[:, left:right]
+                    strip.rows = cut(rows, top, bottom, TARGET if is_own else SOURCE)
+                else:
+                    is_whole: bint = down >= height and across >= width
+                    strip.array = array if is_whole else array[top:bottom, left:right]
+                (messages.outgoing if is_own else messages.incoming).append(strip)
+        return messages
+
+    @cfunc
+    def route(self, root: Index) -> tuple:
+        """This rank's parent, or itself at the root, and its children: the farthest first.
+
+        Each node's first rank from the root on is its gateway. The gateways form a k-nomial tree.
+        """
+        if root in self.routes:
+            return self.routes[root]
+        gateways, neighbours, node = {}, [], self.nodes[self.me]
+        for turn in range(self.size):
+            place = (root + turn) % self.size
+            if self.nodes[place] not in gateways:
+                gateways[self.nodes[place]] = self.ranks[place]
+            elif self.nodes[place] == node:
+                neighbours.append(self.ranks[place])
+        parent, children = gateways[node], []
+        if parent == self.ranks[self.me]:
+            tree = list(gateways.values())
+            radix = max(2, len(tree)) if self.transport.relays_once else RADIX
+            number, stride = cast(Index, tree.index(parent)), declare(Index, 1)
+            while stride < len(tree) and number % (stride * radix) == 0:
+                children[:0] = tree[number + stride : number + stride * radix : stride]
+                stride *= radix
+            parent = tree[number - number % (stride * radix)]
+            children += neighbours
+        self.routes[root] = route = parent, tuple(children)
+        return route
+
+
+class Place:
+    """A rank's place on a grid, and the teams that run through it."""
+
+    def __init__(self, grid: Grid, M: MatrixView, transport: Any) -> None:
+        ranks = grid.ranks
+        self.i, self.j, self.layer = i, j, layer = grid.place_of(M.context.rank)
+        self.row = Team(ranks[i, :, layer].tolist(), M, transport)
+        self.column = Team(ranks[:, j, layer].tolist(), M, transport)
+        self.fibre = Team(ranks[i, j].tolist(), M, transport)
+        self.slab = Team(ranks[i].ravel().tolist(), M, transport)  # this row, in all layers
+
+
+def place_on(grid: Grid, M: MatrixView) -> Place | None:
+    """Collective, for a matrix that lies on the grid. None on a rank that is not on it."""
+    M.context.begin_step()
+    transport = transport_for(M.context, M.backend, M.shape[0] * M.shape[1] * M.dtype.itemsize)
+    return Place(grid, M, transport) if M.cells else None
