@@ -19,7 +19,10 @@ from mpi4py import MPI
 
 import commla
 from benchmarks import launch, report
+from commla.algorithms import pivoting
+from commla.algorithms.lu import lu
 from commla.backend import blas
+from commla.prediction import RandomPivots
 from commla.runtime import node
 from commla.runtime.arena import MAX_SLOTS, Arena
 from commla.runtime.workspace import MAX_CHUNK_BYTES
@@ -43,9 +46,6 @@ class FreeMessages(MPI.Intracomm):
     def __init__(self) -> None:
         self.attributes: dict[int, Any] = {}
         self.inboxes: list[bytearray] = []
-        self.rows_left = 0  # of an LU factorization
-        self.seconds = 0.0  # in making up pivots
-        self.rng = np.random.default_rng(0)
 
     def __bool__(self) -> bool:
         return True
@@ -86,8 +86,7 @@ class FreeMessages(MPI.Intracomm):
         self.inboxes[-1][:] = message
 
     def Iallreduce(self, values, result, operation):
-        """The one-byte vote is on a tournament's pivots, which real data would pass."""
-        result[...] = 0 if values.dtype == np.int8 else values
+        result[...] = values
         return MPI.Request()
 
     def Ireduce(self, values, result, operation):
@@ -95,13 +94,6 @@ class FreeMessages(MPI.Intracomm):
         return MPI.Request()
 
     def Ibcast(self, values, root=0):
-        """A panel's pivots, new ones each time, and then LAPACK's info."""
-        if values.dtype == np.int64:
-            start = perf_counter()
-            values[:-1] = self.rng.choice(self.rows_left, len(values) - 1, replace=False)
-            self.seconds += perf_counter() - start
-            values[-1] = 0
-            self.rows_left -= len(values) - 1
         return MPI.Request()
 
     def Iallgather(self, mine, everyones):
@@ -129,11 +121,11 @@ def prepared(name: str, n: int, comm: FreeMessages) -> Any:
         layout = commla.block_cyclic((n, columns), BLOCK, (side, side))
         return commla.random((n, columns), layout=layout, comm=comm)
 
-    A, comm.rows_left = matrix(), n
+    A = matrix()
     if name == "Cholesky":
         return lambda: commla.cho_factor(A, lower=True, check_finite=False, out=A)
     if name == "LU":
-        return lambda: commla.lu_factor(A, check_finite=False, out=A)
+        return lambda: lu(A.view, A.view, False, None, RandomPivots)
     if name == "matmul":
         B, C = matrix(), matrix()
         return lambda: commla.matmul(A, B, out=C)
@@ -143,10 +135,10 @@ def prepared(name: str, n: int, comm: FreeMessages) -> Any:
 
 def seconds_outside_blas(name: str, n: int, comm: FreeMessages) -> float:
     call = prepared(name, n, comm)
-    start = perf_counter() - blas.SECONDS[0] - comm.seconds
+    start = perf_counter() - blas.SECONDS[0]
     with contextlib.suppress(commla.LinAlgError):  # noise is not definite, which shows at the end
         call()
-    return perf_counter() - blas.SECONDS[0] - comm.seconds - start
+    return perf_counter() - blas.SECONDS[0] - start
 
 
 def measure(ranks: int, samples: int) -> dict[str, list[float]]:
@@ -173,7 +165,9 @@ def main() -> None:
         other_machines = mock.patch.object(node, "free_memory", dict)  # this one's is no limit
         noise = np.random.default_rng(0).random(2 * MAX_SLOTS * MAX_CHUNK_BYTES // 8)
         arenas = mock.patch.object(Arena, "create", partial(shared_node, noise))
-        with options, other_machines, arenas:
+        vote = pivoting._is_vetoed  # real data would pass it
+        trust = mock.patch.object(pivoting, "_is_vetoed", lambda *ballot: vote(*ballot) and False)
+        with options, other_machines, arenas, trust:
             launch.send(**measure(args.ranks[0], args.samples))
         return
     commands = (

@@ -165,7 +165,7 @@ def _factorization(
     if op == "cholesky":
         result = cholesky.cholesky(a, out, False, grid)[0]
     else:
-        result = lu.lu(a, out, False, grid, _RandomPivots)[0]
+        result = lu.lu(a, out, False, grid, RandomPivots)[0]
     legs = [(Leg(*move), 1) for move in stage.planned_moves or ()]
     ways = tally(legs, stage.topology, stage.resolved.budget.chunk_bytes)
     steps = _steps(stage, op, plan, dtype)
@@ -195,7 +195,7 @@ def _steps(stage: DryRun, op: str, plan: FactorPlan, dtype: np.dtype[Any]) -> Ta
         if op == "cholesky":
             cholesky.factor_on_grid(work, place, plan)
         else:
-            lu.factor_on_grid(work, place, plan, _RandomPivots(work.layout.rows, place.i, min(work.shape)))
+            lu.factor_on_grid(work, place, plan, RandomPivots(work.layout.rows, place.i, min(work.shape)))
         senders, sizes = np.array(stage.received, np.int64).reshape(-1, 2).T
         distances = 1 + sum(groups[senders] != groups[rank] for groups in topology.groups)
         by_distance += scale * np.bincount(distances, sizes, len(by_distance))
@@ -215,12 +215,12 @@ def _spread(ranks: Indices, count: int) -> Indices:
     return ranks[i, j, turns % layers]
 
 
-class _RandomPivots(RowMask):
+class RandomPivots(RowMask):
     """They come from all rows alike, as in a matrix without structure."""
 
     def __init__(self, rows: Axis, part: int, pivot_count: int) -> None:
         super().__init__(rows, part, pivot_count)
-        self.outcome[:-1] = np.random.default_rng(0).choice(rows.extent, pivot_count, replace=False)
+        self.outcome[:-1] = np.random.default_rng(rows.extent).choice(rows.extent, pivot_count, replace=False)
         self.taken = 0
 
     def retire(self, numbers: Any) -> PivotRows:

@@ -12,6 +12,7 @@ from .support import (
     KINDS,
     LAYERED_GRIDS,
     SIZE,
+    WORLD,
     assert_equal,
     assert_lu_of,
     assert_same_everywhere,
@@ -49,7 +50,7 @@ def test_forced_grids(grid, dtype, factored):
         a = dense((n, n), dtype)
         assert_lu_of(a, commla.lu_factor(spread(a), grid=grid))
     assert factored["lu", grid] == 5
-    assert factored[TOURNAMENT] or grid[0] == 1
+    assert WORLD.allreduce(factored[TOURNAMENT]) or grid[0] == 1
 
 
 @pytest.mark.parametrize(("shape", "dtype"), with_dtypes(SHAPES))

@@ -8,7 +8,6 @@ from commla.algorithms.trapezoid import lower_moves
 from commla.algorithms.update import LowerUpdate
 from commla.algorithms.working_copy import factor_moves, prepare
 from commla.backend import Array
-from commla.backend.copy import span
 from commla.layout.grid import GridShape
 from commla.runtime.profile import phase
 from commla.runtime.progress import tracked
@@ -78,7 +77,7 @@ def factor_on_grid(A: MatrixView, place: Place, plan: FactorPlan) -> list[int]:
         await messages
         for source, runs in shares:
             if source == i:
-                backend.axpby([(0, L21, M21, runs, span(k.stop - k.start), 1, 0, False)])
+                backend.copy_rows(L21, M21, runs)
 
     async def factor_batch(K: slice) -> tuple[Array, Array]:
         """This layer's panels below the first diagonal block. Each first gets the others' updates."""

@@ -12,7 +12,6 @@ from commla.algorithms.row_mask import PivotRows, RowMask
 from commla.algorithms.update import product_pieces
 from commla.algorithms.working_copy import factor_moves, prepare
 from commla.backend import Array
-from commla.backend.copy import span
 from commla.layout.axis import Indices
 from commla.layout.grid import GridShape
 from commla.runtime.profile import phase
@@ -126,8 +125,7 @@ def factor_on_grid(A: MatrixView, place: Place, plan: FactorPlan, mask: RowMask)
             backend.permute_rows(U12[:, shares[i]], pivots.order)
             backend.solve_triangular(step.L11, U12[:, shares[i]], lower=True, unit=True)
         await broadcasts
-        if len(A12):
-            backend.axpby([(0, U12, A12, pivots.mine, span(width), 1, 0, False)])
+        backend.copy_rows(U12, A12, pivots.mine)
 
     async def eliminate(step: Step, L: Array, columns: slice, U12: Array, bottom: int, ways: int) -> None:
         """A step's row of U, and A22 -= L21 U12 down to a local row. L ends with the last row."""

@@ -10,6 +10,7 @@ from commla.backend import Array, Backend
 from commla.backend.copy import span
 from commla.backend.getrf import quotient
 from commla.backend.swaps import order_after
+from commla.layout.axis import paired
 from commla.runtime.tasks import finish
 from commla.transfer.team import Team
 from commla.tuning.factor import FAN_IN
@@ -28,22 +29,15 @@ def factor_panel(
     width = panel.shape[1]
     if column.size == 1:
         swaps, info = backend.lu(panel)
-        numbers = _numbers(mask.live[order_after(swaps, len(panel))[:width]], info)
+        numbers = mask.numbers(order_after(swaps, len(panel))[:width], info)
         return panel[:width], backend.from_host(numbers), mask.retire(numbers)
     LU11, numbers = _tournament_pivoting(column, backend, panel, mask, root) or _partial_pivoting(
         column, backend, panel, mask, root
     )
     pivots = mask.retire(backend.to_host(numbers))
     mask.swap(backend, panel, pivots.first)
-    if pivots.first < pivots.last:
-        backend.axpby([(0, LU11, panel, pivots.mine, span(width), 1, 0, False)])
+    backend.copy_rows(LU11, panel, pivots.mine)
     return LU11, numbers, pivots
-
-
-def _numbers(rows: Array, info: int) -> Array:
-    numbers = np.empty((len(rows) + 1, 1))
-    numbers[:-1, 0], numbers[-1] = rows, info
-    return numbers
 
 
 def _tournament_pivoting(
@@ -59,14 +53,18 @@ def _tournament_pivoting(
     # L = A U11^-1
     backend.copy(panel, L)
     backend.solve_triangular(LU11.T, L.T, lower=True)
-    is_poor = bool(numbers[-1, 0]) or not backend.largest(L) <= MAX_MULTIPLIER
-    objections = backend.from_host(np.full((1, 1), float(is_poor)))
-    finish(column.sum(objections, root))
-    column.broadcast(objections, root).wait()
-    if objections[0, 0]:
+    is_poor = bool(numbers[-1, 0]) or not backend.is_bounded(L, MAX_MULTIPLIER)
+    if _is_vetoed(column, backend, is_poor, root):
         return None
     backend.copy(L, panel)
     return LU11, numbers
+
+
+def _is_vetoed(column: Team, backend: Backend, objects: bool, root: int) -> bool:
+    objections = backend.from_host(np.array([[float(objects)]]))
+    finish(column.sum(objections, root))
+    column.broadcast(objections, root).wait()
+    return bool(objections[0, 0])
 
 
 def _tournament(
@@ -78,32 +76,40 @@ def _tournament(
     """
     width, size, seat = panel.shape[1], column.size, (column.me - root) % column.size
     counts = [min(width, mask.counts[(root + turn) % size]) for turn in range(size)]
-    rows, numbers, stride = panel, backend.from_host(mask.live[:, None].astype(DOUBLE)), 1
+    rows, numbers, stride = panel, None, 1
     while True:
         backend.copy(rows, scratch)
         swaps, info = backend.lu(scratch)
         best = order_after(swaps, len(rows))[:width]
+        if numbers is None:
+            numbers, chosen = backend.from_host(mask.numbers(best)), span(len(best))
+        else:
+            chosen = paired(best)
         if stride >= size:
-            return scratch[:width], backend.from_host(_numbers(backend.to_host(numbers)[best, 0], info))
-        rows, numbers = rows[best], numbers[best]
-        if behind := seat % (stride * FAN_IN):
+            outcome = backend.allocate((width + 1, 1), DOUBLE)
+            backend.copy_rows(numbers, outcome, chosen)
+            outcome[width, 0] = info
+            return scratch[:width], outcome
+        # A host stacks its winners and its guests', who bring those of the seats up to the next.
+        behind = seat % (stride * FAN_IN)
+        seats = range(seat, seat + 1 if behind else min(size, seat + stride * FAN_IN), stride)
+        heights = [min(width, sum(counts[guest : guest + stride])) for guest in seats]
+        winners = backend.allocate((sum(heights), width), panel.dtype)
+        their_numbers = backend.allocate((sum(heights), 1), DOUBLE)
+        backend.copy_rows(rows, winners, paired(best))
+        backend.copy_rows(numbers, their_numbers, chosen)
+        rows, numbers = winners, their_numbers
+        if behind:
             host = (column.me - behind) % size
             (column.send(rows, host) + column.send(numbers, host)).wait()
-            LU11 = backend.allocate((width, width), panel.dtype)
-            return LU11, backend.allocate((width + 1, 1), DOUBLE)
-        # Each guest brings the winners among the seats from its own to the next guest's.
-        seats = range(seat, min(size, seat + stride * FAN_IN), stride)
-        heights = [min(width, sum(counts[guest : guest + stride])) for guest in seats]
-        all_rows = backend.allocate((sum(heights), width), panel.dtype)
-        all_numbers, top = backend.allocate((sum(heights), 1), DOUBLE), heights[0]
-        all_rows[:top], all_numbers[:top], messages = rows, numbers, column.nothing()
+            return backend.allocate((width, width), panel.dtype), backend.allocate((width + 1, 1), DOUBLE)
+        messages, top = column.nothing(), heights[0]
         for guest, height in zip(seats[1:], heights[1:], strict=True):
-            for stacked in all_rows, all_numbers:
-                messages += column.receive(stacked[top : top + height], (root + guest) % size)
+            for stack in rows, numbers:
+                messages += column.receive(stack[top : top + height], (root + guest) % size)
             top += height
         messages.wait()
-        rows, numbers, stride = all_rows, all_numbers, stride * FAN_IN
-        scratch = backend.allocate(rows.shape, rows.dtype)
+        scratch, stride = backend.allocate(rows.shape, rows.dtype), stride * FAN_IN
 
 
 def _partial_pivoting(
@@ -131,4 +137,4 @@ def _partial_pivoting(
         multipliers = backend.allocate((len(panel), 1), panel.dtype, zeroed=True)
         multipliers[live, 0] = panel[live, j] = quotient(panel[live, j], u[0, j])
         backend.gemm(multipliers, u[:, j + 1 :].copy(), panel[:, j + 1 :], -1, 1)
-    return LU11, backend.from_host(_numbers(pivots, info))
+    return LU11, backend.from_host(np.append(pivots, info)[:, None])

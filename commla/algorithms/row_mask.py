@@ -13,6 +13,7 @@ import numpy as np
 from cython import Py_ssize_t as Index
 from cython import cast, cclass, cfunc, declare, p_char, p_double, p_Py_ssize_t
 from cython.cimports import numpy as cnp
+from numpy.typing import NDArray
 
 from commla.backend import Array, Backend
 from commla.backend.swaps import order_after, swaps_to_front
@@ -61,6 +62,14 @@ class RowMask:
         """The rows of A that this rank has from its `front` on."""
         return self.held[self.front :]
 
+    def numbers(self, places: cnp.ndarray, info: Index = 0) -> NDArray[np.float64]:
+        """What `retire` takes, for the rows at some places of `live`."""
+        column: cnp.ndarray = np.empty((places.shape[0] + 1, 1))
+        for x in range(places.shape[0]):
+            cast(p_double, column.data)[x] = _data(self.held)[self.front + _data(places)[x]]
+        cast(p_double, column.data)[places.shape[0]] = info
+        return column
+
     @property
     def info(self) -> int:
         return int(self.outcome[-1])
@@ -108,7 +117,7 @@ class RowMask:
     def stack(self, parts: cnp.ndarray, pivots: PivotRows) -> cython.void:
         """A counting sort of the pivots by their grid rows."""
         tally: cnp.ndarray = np.zeros(len(self.counts) + 1, np.int64)
-        pivots.order = np.empty_like(parts)
+        pivots.order = np.empty(parts.shape[0], np.int64)
         edges = _data(tally)
         for x in range(parts.shape[0]):
             edges[_data(parts)[x] + 1] += 1
@@ -123,7 +132,10 @@ class RowMask:
     def swap(self, backend: Backend, array: Array, first: Index) -> None:
         """Make the swaps from the local row `first` on, in an array that starts with that row."""
         if first < self.front:
-            backend.swap_rows(array, self.swaps[first : self.front] - first)
+            swaps: cnp.ndarray = np.empty(self.front - first, np.int64)
+            for x in range(first, self.front):
+                _data(swaps)[x - first] = _data(self.swaps)[x] - first
+            backend.swap_rows(array, swaps)
 
     def assemble(self, factors: MatrixView, batches: list[slice]) -> tuple[MatrixView, Indices]:
         """Bring each batch's rows into their final local order, and number them as in P A.

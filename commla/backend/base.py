@@ -13,7 +13,7 @@ from numpy.lib.array_utils import byte_bounds
 from numpy.typing import NDArray
 
 from commla.backend.blas import is_column_major
-from commla.backend.copy import span
+from commla.backend.copy import size_of, span
 from commla.layout.axis import Indices, Runs
 from commla.layout.staircase import Patches
 
@@ -134,6 +134,11 @@ class Backend(ABC):
         if m and n:
             self.axpby([(0, source, target, span(m), span(n), alpha, beta, conj)])
 
+    def copy_rows(self, source: Array, target: Array, rows: Runs) -> None:
+        """Some rows of one array become some of another."""
+        if size_of(rows) and target.shape[1]:
+            self.axpby([(0, source, target, rows, span(target.shape[1]), 1, 0, False)])
+
     def strips(self, a: Array) -> Iterator[tuple[slice, slice]]:
         """Cut an array into pieces whose temporaries are small, in the order of memory."""
         return strips(a, self.strip_entries)
@@ -158,6 +163,11 @@ class Backend(ABC):
     def largest(self, a: Array) -> float:
         """The largest magnitude; NaN if there is one."""
         return float(np.max([float(abs(piece).max()) for piece in self._pieces(a)], initial=0))
+
+    def is_bounded(self, a: Array, bound: float) -> bool:
+        """Whether no real or imaginary part of a column-major array is larger, or a NaN."""
+        parts = (a.real, a.imag) if a.dtype.kind == "c" else (a,)
+        return all(self.largest(part) <= bound for part in parts)
 
     @abstractmethod
     def frobenius_norm(self, a: Array) -> float:

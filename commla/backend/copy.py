@@ -168,6 +168,8 @@ def _axpby(
     with cython.nogil:
         if is_along and fast.size >= SHORT_RUN * fast.count:
             _by_runs(x, y, fast, slow, f)
+        elif is_along and f.is_plain:
+            _by_entries(x, y, fast, slow, f.target_bytes)
         else:
             _by_tiles(x, y, fast, slow, f)
 
@@ -186,6 +188,24 @@ def _by_runs(x: p_char, y: p_char, fast: Side, slow: Side, f: Formula) -> cython
                 _run(
                     given + run[0] * fast.source, wanted + run[1] * fast.target, run[5] - run[2], f
                 )
+
+
+@cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _by_entries(x: p_char, y: p_char, fast: Side, slow: Side, size: Index) -> cython.void:
+    """For arrays of one order and short runs: line by line, with the offsets along a line listed."""
+    fast_x, fast_y = declare("Py_ssize_t[512]"), declare("Py_ssize_t[512]")
+    top: Index = 0
+    while top < fast.size:
+        height = _offsets(fast, top, 512, fast_x, fast_y)
+        for s in range(slow.count):
+            for line in range(slow.runs[3 * s + 5] - slow.runs[3 * s + 2]):
+                given = x + (slow.runs[3 * s] + line) * slow.source
+                wanted = y + (slow.runs[3 * s + 1] + line) * slow.target
+                for i in range(height):
+                    _move(given + fast_x[i], wanted + fast_y[i], size)
+        top += height
 
 
 @cfunc

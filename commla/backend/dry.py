@@ -14,7 +14,10 @@ def _nothing(*_: Any, **__: Any) -> int:
 
 class DryBackend(HostBackend):
     axpby = copy = gemm = gemm_lower = cholesky = solve_triangular = staticmethod(_nothing)  # type: ignore[assignment]
-    swap_rows = permute_rows = largest = staticmethod(_nothing)  # type: ignore[assignment]
+    swap_rows = permute_rows = copy_rows = staticmethod(_nothing)  # type: ignore[assignment]
+
+    def is_bounded(self, a: Array, bound: float) -> bool:  # type: ignore[override]
+        return True
 
     def _columns(self, shape: tuple[int, int], dtype: DType, zeroed: bool, padded: bool) -> Array:
         return np.ndarray(shape, dtype, bytearray(dtype.itemsize), strides=(0, 0))

@@ -34,6 +34,8 @@ class HostBackend(Backend):
     _gemm = staticmethod(gemm.gemm)
     gemm_lower = staticmethod(gemm.gemm_lower)
     solve_triangular = staticmethod(triangles.solve)
+    lu = staticmethod(getrf.lu)
+    is_bounded = staticmethod(getrf.is_bounded)
     packed = staticmethod(copy.packed)
     swap_rows = staticmethod(swaps.swap_rows)
     copy = staticmethod(copy.copy)
@@ -105,18 +107,6 @@ class HostBackend(Backend):
         info = np.zeros(1, INTEGER)
         blas.call("potrf", a.dtype, uplo, len(a), a, info)
         return int(info[0])
-
-    def lu(self, a: Array) -> tuple[Array, int]:
-        if a.size == 0:
-            return np.empty(0, np.int64), 0
-        columns = a if is_column_major(a) else self.allocate(a.shape, a.dtype)
-        if columns is not a:
-            self.copy(a, columns)
-        pivots = getrf.factor(self, columns)
-        if columns is not a:
-            self.copy(columns, a)
-        zeros = np.flatnonzero(a.diagonal() == 0)
-        return pivots, int(zeros[0]) + 1 if zeros.size else 0
 
     def permute_rows(self, a: Array, order: Array) -> None:
         if is_column_major(a):

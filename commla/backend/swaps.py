@@ -27,8 +27,10 @@ CACHE_LINE = declare(Index, 64)
 
 def order_after(swaps: ArrayLike, count: Index) -> Indices:
     """Which of `count` rows ends up in each place."""
-    pivots, order = _checked(swaps, count), cast(cnp.ndarray, np.arange(count, dtype=np.int64))
+    pivots, order = _checked(swaps, count), cast(cnp.ndarray, np.empty(count, np.int64))
     rows, other = _data(order), _data(pivots)
+    for i in range(count):
+        rows[i] = i
     for i in range(pivots.shape[0]):
         rows[i], rows[other[i]] = rows[other[i]], rows[i]
     return order

@@ -574,11 +574,16 @@ def listed(runs: bytes, side: Index) -> Indices:
     return indices
 
 
-def paired(sources: Indices, targets: Indices) -> Runs:
-    """Listed indices, as runs of one."""
-    rows = np.zeros((len(sources) + 1, 3), np.int64)
-    rows[:-1, 0], rows[:-1, 1], rows[:, 2] = sources, targets, np.arange(len(rows))
-    return rows.tobytes()
+def paired(sources: Indices, targets: Indices | None = None) -> Runs:
+    """Listed indices, as runs of one. The targets are 0, 1, 2 and so on, unless they are given."""
+    given, wanted = _words(sources), None if targets is None else _words(targets)
+    runs = PyBytes_FromStringAndSize(cython.NULL, 24 * (given.shape[0] + 1))
+    row = cast(p_Py_ssize_t, cast(p_char, runs))
+    for x in range(given.shape[0]):
+        row[0], row[1], row[2] = _data(given)[x], x if wanted is None else _data(wanted)[x], x
+        row += 3
+    row[0], row[1], row[2] = 0, 0, given.shape[0]
+    return runs
 
 
 def digest_of(words: ArrayLike) -> int:
@@ -601,6 +606,11 @@ def _mixed(digest: ulonglong, value: ulonglong) -> ulonglong:
 
 @cfunc
 def _words(values: ArrayLike) -> cnp.ndarray:
+    if isinstance(values, cnp.ndarray):
+        array: cnp.ndarray = values
+        is_plain = cnp.PyArray_TYPE(array) == cnp.NPY_INT64 and cnp.PyArray_ISCARRAY_RO(array)
+        if is_plain and array.ndim == 1:
+            return array
     return np.ascontiguousarray(values, np.int64).reshape(-1)
 
 

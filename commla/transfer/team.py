@@ -16,7 +16,7 @@ from cython import Py_ssize_t as Index
 from cython import bint, cast, cclass, cfunc, declare
 
 from commla.backend import Array, Backend
-from commla.backend.copy import SOURCE, TARGET, as_slice, cut, size_of, span
+from commla.backend.copy import SOURCE, TARGET, as_slice, cut, size_of
 from commla.layout.axis import Runs
 from commla.layout.grid import Grid
 from commla.runtime.profile import profiles, transferring
@@ -69,7 +69,7 @@ class _Strip:
         if self.rows is None:
             self.backend.copy(source, target, 1, self.adds)
         else:
-            self.backend.axpby([(0, source, target, self.rows, span(self.shape[1]), 1, 0, False)])
+            self.backend.copy_rows(source, target, self.rows)
         self.array = None
 
 

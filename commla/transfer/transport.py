@@ -24,6 +24,7 @@ from commla.runtime.traffic import counters, record
 from commla.runtime.workspace import Budget
 
 CACHED_BYTES = 2 << 20  # under way at once when a rank does nothing else, to stay in cache
+FEW_BUFFERS = declare(Index, 3)  # that linger, before it pays to look for one that is free again
 MIN_SHARED_BYTES = declare(Index, 4 << 10)  # MPI sends less in one go, without a receipt
 
 # A rank sends its own messages in order, and relays others' in order, but interleaves the two as
@@ -122,8 +123,8 @@ class Transport:
         self.room = CACHED_BYTES if in_cache else self.slots * self.chunk_bytes
         self.is_pipelined = self.context.is_pipelined and self.backend is HOST
         try:
-            if self.to_send is not None:
-                self.poll()  # a buffer that has just come free is still in cache
+            if self.to_send is not None and len(self.sending) >= FEW_BUFFERS:
+                self.poll()
             while (requests := self.advance()) is not None:
                 await any_of(requests)
         except BaseException:  # such as Ctrl-C, which leaves requests pending
@@ -183,9 +184,7 @@ class Transport:
             is_held_up |= self.to_receive is not None or not _may_linger(self.passing_on)
             if not (is_held_up or self.arriving):
                 return None
-            requests = self.awaited(True) if is_held_up else cast(Pending, self.arriving[0]).requests
-            if self.test(requests) == []:
-                return requests
+            return self.awaited(True) if is_held_up else cast(Pending, self.arriving[0]).requests
 
     @cfunc
     def awaited(self, with_arrivals: bint) -> list:

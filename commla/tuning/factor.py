@@ -13,7 +13,8 @@ from commla.layout.axis import Axis
 from commla.layout.grid import Grid, GridShape
 from commla.layout.layout import Layout, Owners
 
-SOLVER_ASPECT = 2  # each solver needs the diagonal block, so its share is this much wider or more
+LOOK_AHEAD_RATIO = 10  # of the trailing columns to those of a batch, at the least
+SOLVER_ASPECT = 6  # each solver needs the diagonal block, so its share is this much wider or more
 
 
 class Factorization(NamedTuple):
@@ -57,8 +58,18 @@ class FactorPlan:
         return Layout(self.work.rows, cols, Owners(self.grid.ranks.reshape(pr, pc * layers)))
 
     def batches(self) -> list[slice]:
-        """The columns that are factored between two updates of the trailing matrix."""
-        return _runs(0, min(self.work.shape), self.width * self.grid.shape[2])
+        """The columns that are factored between two updates of the trailing matrix.
+
+        Nothing hides the first batch, and little the last ones, so those are narrow.
+        """
+        lap, extent, batches = self.block * self.grid.shape[2], min(self.work.shape), []
+        start = 0
+        while start < extent:
+            room = min(start + lap, (extent - start) // LOOK_AHEAD_RATIO)
+            stop = start + lap * max(1, min(self.width // self.block, room // lap))
+            batches.append(slice(start, min(extent, stop)))
+            start = stop
+        return batches
 
     def panels(self, batch: slice | None = None) -> list[slice]:
         batch = batch or slice(0, min(self.work.shape))

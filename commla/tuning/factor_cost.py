@@ -13,12 +13,12 @@ import numpy as np
 from cython import Py_ssize_t as Index
 from cython import bint, cast, cclass, cfunc, p_Py_ssize_t
 from cython.cimports import numpy as cnp
-from cython.cimports.libc.math import INFINITY, ceil, log2, sqrt
+from cython.cimports.libc.math import INFINITY, ceil, hypot, log2, sqrt
 
 from commla.layout.staircase import stair_side
-from commla.tuning.factor import FAN_IN, SOLVER_ASPECT, Factorization
-from commla.tuning.machine import Machine
-from commla.tuning.matmul_cost import gemm_slowdown
+from commla.tuning.factor import FAN_IN, LOOK_AHEAD_RATIO, SOLVER_ASPECT, Factorization
+from commla.tuning.machine import Machine, margin
+from commla.tuning.matmul_cost import PACKING, PASS
 
 cnp.import_array()
 
@@ -26,13 +26,16 @@ cnp.import_array()
 STEP_MESSAGES, PIVOT_MESSAGES = cython.declare(cython.double, 3), cython.declare(cython.double, 6)
 PANEL_SLOWDOWN = cython.declare(cython.double, 2)  # a triangular solve's flops against GEMM's
 LAPACK_SLOWDOWN = cython.declare(cython.double, 4)  # and those of a panel's factorization
-SAMPLES = cython.declare(Index, 6)  # steps, evenly spread, whose costs stand for all
+SAMPLES = cython.declare(Index, 4)  # steps, evenly spread, whose costs stand for all
 CACHE_BYTES = cython.declare(cython.double, 32 << 20)  # a larger local matrix comes from memory,
 STREAMED_DEPTH = cython.declare(
     cython.double, 18
 )  # and an update this thin then takes twice as long
 LAPACK_SIDE = cython.declare(cython.double, 550)  # at which it factors at half of GEMM's rate
 CACHE_LINE = cython.declare(cython.double, 64)  # a row swap moves this much for each entry
+# As C numbers:
+_PACKING, _PASS = cython.declare(cython.double, PACKING), cython.declare(cython.double, PASS)
+_RATIO, _ASPECT = cython.declare(cython.double, LOOK_AHEAD_RATIO), cython.declare(cython.double, SOLVER_ASPECT)
 SHORTLIST = 3
 FAVOURITES = cython.declare(Index, 64)  # grids with the lowest floors; if they fit, no other wins
 
@@ -71,6 +74,7 @@ class CostModel:
     overhead: float
     latency: float
     limit: float
+    margin: float
     threads: float
     grain: float
     widest_stair: float
@@ -95,25 +99,29 @@ class CostModel:
         self.copy_rate, self.latency = machine.copy_bytes_per_second, machine.message_seconds
         self.overhead = machine.topology.rates.message_seconds
         self.limit, self.threads, self.grain = machine.memory_limit, machine.threads, machine.grain
-        self.has_lapack = not machine.gpu
+        self.has_lapack, self.margin = not machine.gpu, margin(machine)
         self.widest_stair = stair_side(job.a.shape[0], machine.grain)
 
-    def shortlist(self, shapes: cnp.ndarray, cuts: list[tuple[int, int]]) -> list[Candidate]:
+    def shortlist(self, shapes: cnp.ndarray, cuts: list[tuple[int, int]], copying: float) -> list[Candidate]:
         """The best of all grids and `(block, width)` cuts; those that fit come first.
 
         The estimate leaves out the way in and out, which candidates that follow the caller's
-        layout are spared, wholly or in part: they get shortlists of their own.
+        layout are spared, wholly or in part: they get shortlists of their own. A working copy takes
+        at least `copying` seconds, which it must gain over staying in place.
         """
         a, is_scratch = self.job.a, cast(bint, self.job.a == self.job.scratch)
         (rows, cols), (row_block, col_block) = a.grid, (a.rows.block, a.cols.block)
         lists: list[list] = [[], [], []]  # staying in place, following, and any
+        counts = cython.declare("Py_ssize_t[2]", [rows, cols])
         floors = cast(cnp.ndarray, np.empty(shapes.shape[0]))
         for x in range(shapes.shape[0]):
             sides = cast(p_Py_ssize_t, shapes.data) + 3 * x
             cast(cython.p_double, floors.data)[x] = self.floor(sides[0], sides[1], sides[2])
+            if is_scratch and (sides[0], sides[1], sides[2]) == (counts[0], counts[1], 1):
+                cast(cython.p_double, floors.data)[x] = 0  # it goes first, to set the bar
         order = cast(cnp.ndarray, floors.argsort(kind="stable"))
+        to_beat: float = INFINITY
         bars = cython.declare("double[3]", [INFINITY, INFINITY, INFINITY])
-        counts = cython.declare("Py_ssize_t[2]", [rows, cols])
         blocks = cython.declare("Py_ssize_t[2]", [row_block or 0, col_block or 0])
         block: Index
         width: Index
@@ -123,21 +131,22 @@ class CostModel:
             pr, pc, layers = sides[0], sides[1], sides[2]
             may_follow: bint = counts[0] % pr == 0 and counts[1] % pc == 0
             may_stay: bint = counts[0] == pr and counts[1] == pc and layers == 1
-            if (
-                cast(cython.p_double, floors.data)[x]
-                > bars[0 if may_stay else 1 if may_follow else 2]
-            ):
+            least: float = cast(cython.p_double, floors.data)[x]
+            if least > min(to_beat, bars[0 if may_stay else 1 if may_follow else 2]):
                 continue
             if place >= FAVOURITES and bars[2] < INFINITY and not may_follow:
                 continue
             for block, width in cuts:
                 follows: bint = may_follow and (pr == 1 or block == blocks[0])
                 follows = follows and (pc == 1 or block == blocks[1])
+                stays: bint = follows and may_stay and is_scratch
                 self.estimate(pr, pc, layers, block, width)
-                seconds = self.seconds + self.busiest / self.link_rate
-                workspace = self.panels + (
-                    0 if follows and may_stay and is_scratch else self.copies
-                )
+                if self.seconds > to_beat and not stays:
+                    continue
+                seconds: float = self.seconds + self.busiest / self.link_rate
+                workspace: float = self.panels + (0 if stays else self.copies)
+                if stays and workspace <= self.limit:
+                    to_beat = min(to_beat, self.margin * seconds - copying)
                 for which in range(0 if follows and may_stay else 1 if follows else 2, 3):
                     if seconds >= bars[which]:
                         continue
@@ -182,7 +191,8 @@ class CostModel:
         samples = cast(Index, min(steps, SAMPLES))
         for sample in range(samples):
             done = (k - nb) * (sample + 0.5) / samples
-            self.add_steps(steps / samples, m - done, n - done, pr, pc, layers, nb, depth)
+            now = max(nb, min(depth, (k - done) / _RATIO / layers))
+            self.add_steps(steps / samples, m - done, n - done, pr, pc, layers, nb, now)
 
         # The panels of two batches, and for a tournament a copy of one and the guests' rows.
         tall, wide = min(m, ceil(m / block / pr) * block), min(n, ceil(n / block / pc) * block)
@@ -190,11 +200,11 @@ class CostModel:
             self.panels = depth * (2 * tall * (pc * layers > 1) + wide * (pr * layers > 1))
             self.panels += nb * (tall + (pr > 1) * (2 * cast(Index, FAN_IN) * nb + 2 * depth))
         else:
-            self.panels = 2 * depth * (tall + wide) + 2 * nb * nb + self.stair**2
+            self.panels = 2 * depth * (tall + wide) + 2 * nb * nb + self.stair * self.stair
         self.panels *= size
         self.copies = m / pr * n / pc * size if self.has_out or layers > 1 else 0
         if pr * pc * layers == 1 and block >= max(m, n) and self.has_lapack:  # which does it all
-            slowdown = 1 + LAPACK_SIDE / k / self.threads**2
+            slowdown = 1 + LAPACK_SIDE / k / (self.threads * self.threads)
             self.seconds = self.products() * slowdown / self.rate + STEP_MESSAGES * self.overhead
             self.panels = 0
 
@@ -217,25 +227,25 @@ class CostModel:
         w = max(1.0, min(n - nb, (n - nb) / pc + self.pivoting * nb / 2 * (1 - 1 / pc)))
         area = h * w if self.pivoting else (h * w + self.stair * min(h, w)) / 2
         side = 1.0 if self.pivoting else 0.25  # of a typical GEMM
-        update = area * nb / rate * cast(float, gemm_slowdown(side * h, side * w, depth, self.grain))
+        update = area * nb / rate * (1 + self.grain * (_PACKING / side * (1 / h + 1 / w) + _PASS / depth))
         if area * self.size > CACHE_BYTES * self.threads:
-            update *= 1 + (STREAMED_DEPTH / depth) ** 2
+            update *= 1 + STREAMED_DEPTH * STREAMED_DEPTH / (depth * depth)
         square = nb * nb * nb / rate * LAPACK_SLOWDOWN * self.grain
         solve, down, across = PANEL_SLOWDOWN * nb * nb / 2 / rate, _hops(pr), _hops(pc)
 
         # What the panel's owners do, what each rank of its layer does, and the hops in between.
         hops = across + _hops(layers)
         panel = h * nb * entry * (2 + min(layers - 1, 3)) + (pc + layers) * self.overhead / 2
-        shared = h * nb * entry * (pc > 1) + w * nb * entry * (1 + (pr > 1))
-        moved = (m - nb) * (pc + layers - 2) + (n - nb) * (pr - 1) + nb * (pr - 1)
+        shared: float = h * nb * entry * (pc > 1) + w * nb * entry * (1 + (pr > 1))
+        moved: float = (m - nb) * (pc + layers - 2) + (n - nb) * (pr - 1) + nb * (pr - 1)
         if self.pivoting:
-            ways = max(1.0, min(pr, w / nb / cast(Index, SOLVER_ASPECT)))
+            ways = max(1.0, min(pr, w / nb / _ASPECT))
             panel += LAPACK_SLOWDOWN * h * nb * nb / 2 / rate + PIVOT_MESSAGES * self.overhead
             if pr > 1:
                 panel += h * solve + down * (2 * square + 3 * PIVOT_MESSAGES * self.overhead)
                 hops += 4 * down
             # The pivot rows are gathered, solved and sent out again, and nothing hides that.
-            exposed = w / ways * solve + (pr > 1) * (1 + down + ways) * 2 * self.latency
+            exposed: float = w / ways * solve + (pr > 1) * (1 + down + ways) * 2 * self.latency
             exposed += (layers > 1) * _hops(layers) * self.latency * 2 * layers
             shared += exposed + PIVOT_MESSAGES * self.overhead
             swaps = 2 * w * nb / pr * CACHE_LINE / self.copy_rate
@@ -245,8 +255,12 @@ class CostModel:
             hops, swaps = hops + 2 * down, 0
             shared += (pr > 1) * pr / _gcd(pr, pc) * self.overhead
         fixed = STEP_MESSAGES * self.overhead
-        work = (update + shared + panel / pc) / layers + swaps + fixed
-        chain = panel + shared / layers + h * nb * nb / rate + fixed + hops * 2 * self.latency
+        work: float = (update + shared + panel / pc) / layers + swaps + fixed
+        # A batch's own columns are updated before it, and within it by narrow products.
+        narrow = h * nb * (depth - nb) / 2 / rate
+        work += narrow * self.grain * _PACKING / nb / pc / layers
+        chain: float = panel + shared / layers + fixed + hops * 2 * self.latency
+        chain += narrow + h * nb * depth / min(pc, depth / nb * layers) / rate
         self.seconds += count * (work if pc * layers == 1 else _knee(work, chain))
         moved = max(0.0, moved) * nb * self.size * count
         self.moved += moved
@@ -258,7 +272,7 @@ class CostModel:
 @cython.exceptval(check=False)
 def _knee(one: float, other: float) -> float:
     """The larger, and where they are close a little more: steps differ, so both hold up some."""
-    return sqrt(sqrt(one**4 + other**4))
+    return sqrt(hypot(one * one, other * other))
 
 
 @cfunc

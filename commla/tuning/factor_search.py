@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 from functools import lru_cache, partial
 from typing import NamedTuple
 
@@ -16,16 +15,16 @@ from commla.layout.topology import Topology
 from commla.tuning.factor import Factorization, FactorPlan
 from commla.tuning.factor_cost import Candidate, CostModel
 from commla.tuning.flow import Flow, flow
-from commla.tuning.machine import Machine, NoRoomError, best_plan, margin
+from commla.tuning.machine import FRESH_SLOWDOWN, Machine, NoRoomError, best_plan, margin
 from commla.tuning.placement import placements
 
 BLOCKS = (16, 32, 64, 128, 256)
-WIDTHS = (16, 32, 64, 128, 192, 256, 384, 512)
+WIDTHS = (16, 32, 64, 128, 256, 512)
 GPU_SIZES = (512, 1024, 2048)  # further blocks and widths
 # Copies of diagonal blocks move about 10 / panels as much as the panels do, so where bytes matter
 # there are this many panels or more, unless that would make them narrower than NARROW.
 MIN_PANELS, NARROW = 32, 64
-IN_PLACE_BONUS = 0.95  # a working copy doubles the memory, so it must gain more than a little
+TRANSFER_MESSAGES = 5  # what a transfer between layouts costs to set up
 LAYER_WEIGHT = 0.1  # sharing a node spares a sum little, unless all its layers do
 
 
@@ -33,7 +32,7 @@ LAYER_WEIGHT = 0.1  # sharing a node spares a sum little, unless all its layers 
 def plan_factorization(job: Factorization, machine: Machine, shape: GridShape | None) -> FactorPlan:
     """The fastest plan within the memory limit, on a grid of `shape` if one is given."""
     model = CostModel(job, machine)
-    candidates = model.shortlist(_shapes(job, machine, shape), _cuts(job, machine))
+    candidates = model.shortlist(_shapes(job, machine, shape), _cuts(job, machine), _copying(job, machine, machine.ranks))
     if _may_gather(job, machine, shape):
         candidates.append(model.candidate(1, 1, 1, *[max(1, *job.a.shape)] * 2))
     plans: list[FactorPlan] = []
@@ -41,19 +40,36 @@ def plan_factorization(job: Factorization, machine: Machine, shape: GridShape | 
     to_beat, least_cost = math.inf, machine.topology.seconds_per_byte[1]
     for candidate in sorted(candidates, key=lambda c: c.seconds + c.busiest_bytes * least_cost):
         # Placing a grid takes time, so leave out those that would lose wherever their ranks were.
-        if IN_PLACE_BONUS * (candidate.seconds + candidate.busiest_bytes * least_cost) > to_beat:
+        least = candidate.seconds + candidate.busiest_bytes * least_cost
+        if least > to_beat:
             break
+        stays = candidate[:3] == (*job.a.grid, 1) and _is_cyclic(job.scratch, candidate.block)
+        if not stays and least + _copying(job, machine, math.prod(candidate[:3])) > to_beat:
+            continue
         if (key := candidate[:4]) not in placed:
-            placed[key] = _placed(job, machine.topology, candidate[:3], candidate.block)
+            placed[key] = _placed(job, machine.topology, candidate[:3], candidate.block, stays)
         for placement in placed[key]:
-            for plan in _costed(job, machine, candidate, placement):
-                plans.append(plan)
-                if plan.workspace_bytes <= machine.memory_limit:
-                    to_beat = min(to_beat, margin(machine) * plan.seconds)
+            plans.append(plan := _costed(job, machine, candidate, placement))
+            if plan.workspace_bytes <= machine.memory_limit:
+                to_beat = min(to_beat, margin(machine) * plan.seconds)
     best = best_plan(plans, machine)
     if best.workspace_bytes > machine.memory_limit:
         raise NoRoomError(best.workspace_bytes)
     return best
+
+
+def _is_cyclic(layout: Layout | None, block: int) -> bool:
+    """Whether a matrix can be factored where it lies."""
+    if layout is None or not layout.owners.is_one_each:
+        return False
+    return all(axis == Axis.cyclic(axis.extent, block, axis.count) for axis in (layout.rows, layout.cols))
+
+
+def _copying(job: Factorization, machine: Machine, ranks: int) -> float:
+    """Seconds to clear a working copy, to fill it, and perhaps to empty it."""
+    passes = FRESH_SLOWDOWN + (1 + (job.out is not None)) / (2 if job.kind == "cholesky" else 1)
+    nbytes = job.a.shape[0] * job.a.shape[1] * job.dtype.itemsize / ranks
+    return passes * nbytes / machine.copy_bytes_per_second + 2 * TRANSFER_MESSAGES * machine.message_seconds
 
 
 def _shapes(job: Factorization, machine: Machine, shape: GridShape | None) -> Indices:
@@ -104,8 +120,11 @@ class _Placement(NamedTuple):
 
 
 def _placed(
-    job: Factorization, topology: Topology, shape: GridShape, block: int
+    job: Factorization, topology: Topology, shape: GridShape, block: int, stays: bool
 ) -> list[_Placement]:
+    if stays and job.scratch is not None and job.scratch == job.a:
+        grid = Grid(job.a.ranks[:, :, None])
+        return [_Placement(grid, job.a, [], _panel_seconds_per_byte(grid, topology))]
     rows, cols = (Axis.cyclic(job.a.shape[side], block, shape[side]) for side in (0, 1))
     callers = [job.a] if job.out is None else [job.a, job.out]
 
@@ -122,28 +141,27 @@ def _placed(
 
 def _costed(
     job: Factorization, machine: Machine, candidate: Candidate, placement: _Placement
-) -> Iterator[FactorPlan]:
+) -> FactorPlan:
     """Add the way in and out to an estimate."""
     pr, pc, _, block, width, stair = candidate[:6]
     seconds, total, busiest_bytes, panel_bytes, copy_bytes = candidate[6:]
     grid, work, ways, seconds_per_byte = placement
     entry_bytes = job.dtype.itemsize / (2 if job.kind == "cholesky" else 1)  # a triangle is half
-    seconds, copying = seconds + busiest_bytes * seconds_per_byte, 0.0
+    seconds += busiest_bytes * seconds_per_byte
     for way in ways:
         total += entry_bytes * way.total
         seconds += entry_bytes * way.seconds_per_byte
-        copying += entry_bytes * way.most_kept / machine.copy_bytes_per_second
     plan = partial(FactorPlan, grid, block, width, stair, work)
     entries = work.shape[0] * work.shape[1]
-    ragged = work.largest_cell * pr * pc / max(1, entries)
-    yield plan(False, seconds + copying, int(total), int(panel_bytes), int(ragged * copy_bytes))
+    if job.kind == "lu" and job.out is not None and work == job.out:
+        # No row leaves its grid row until the end.
+        permuted = (1 - 1 / pr) * entries * entry_bytes
+        total, seconds = total + permuted, seconds + permuted / (pr * pc) * seconds_per_byte
     if work == job.scratch:
-        # In place, U's rows cannot go to their final ranks until the end: they travel twice.
-        again = (
-            (job.kind == "lu" and job.out is not None) * (1 - 1 / pr) / 2 * entries * entry_bytes
-        )
-        seconds += again / (pr * pc) / machine.link_bytes_per_second
-        yield plan(True, IN_PLACE_BONUS * seconds, int(total + again), int(panel_bytes), 0)
+        return plan(True, seconds, int(total), int(panel_bytes), 0)
+    seconds += _copying(job, machine, grid.ranks.size)
+    ragged = work.largest_cell * pr * pc / max(1, entries)
+    return plan(False, seconds, int(total), int(panel_bytes), int(ragged * copy_bytes))
 
 
 def _panel_seconds_per_byte(grid: Grid, topology: Topology) -> float:

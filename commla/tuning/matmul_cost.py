@@ -20,6 +20,7 @@ from commla.tuning.matmul import Axes, MatmulPlan, Product, node_sums, shared_ou
 
 ROUND_SECONDS = 25e-6  # Python's time for one round
 MIN_TILE = 16
+PACKING, PASS = 16, 3  # in multiply-adds: of an entry of A or B, and over one of C
 GEMM_DEPTH = cython.declare(
     cython.double, 512
 )  # BLAS cuts k into such pieces, so more gains nothing
@@ -38,7 +39,7 @@ class _Pass(NamedTuple):
 @cython.ccall
 def gemm_slowdown(m: float, n: float, k: float, grain: float) -> float:
     """An m x n x k GEMM's time over its flops': it also packs A and B and passes over C."""
-    return 1 + grain * (16 / m + 16 / n + 3 / min(k, GEMM_DEPTH * grain))
+    return 1 + grain * (PACKING / m + PACKING / n + PASS / min(k, GEMM_DEPTH * grain))
 
 
 def ranked_shapes(
