@@ -11,7 +11,7 @@ from commla.backend import Array
 from commla.layout.grid import GridShape
 from commla.runtime.profile import phase
 from commla.runtime.progress import tracked
-from commla.runtime.tasks import Work, finish, look_ahead, perform
+from commla.runtime.tasks import Work, finish, look_ahead, perform, urgent
 from commla.transfer.moves import pipeline, transfer
 from commla.transfer.team import Place, place_on
 from commla.transfer.view import MatrixView
@@ -42,9 +42,6 @@ def factor_on_grid(A: MatrixView, place: Place, plan: FactorPlan) -> list[int]:
     a, backend, (i, j), n = A.local, A.backend, (place.i, place.j), A.shape[0]
     rows, cols, trailing = A.layout.rows, A.layout.cols, LowerUpdate(A, plan.stair)
 
-    def new(height: int, width: int) -> Array:
-        return backend.allocate((height, width), A.dtype, row_major=A.row_major)
-
     def update(L: Array, M: Array, start: int, stop: int) -> Work:
         """A22 -= L M^H in some columns, where L and M end with this rank's rows and columns."""
         top, left, right = rows.below(i, start), cols.below(j, start), cols.below(j, stop)
@@ -57,14 +54,14 @@ def factor_on_grid(A: MatrixView, place: Place, plan: FactorPlan) -> list[int]:
         if j == q:
             top, width = len(a) - len(L21), k.stop - k.start
             panel = a[:, cols.local_slice(j, k.start, k.stop)]
-            L11, A21 = panel[top - width : top] if i == p else new(width, width), panel[top:]
+            L11, A21 = panel[top - width : top] if i == p else A.panel(width, width), panel[top:]
             # A11 = L11 L11^H
             if i == p:
                 infos.append((k.start, backend.cholesky(L11)))
             if k.stop == n:
                 return
             # L21 = A21 L11^-H
-            place.column.broadcast(L11, p).wait()
+            await place.column.broadcast(L11, p)
             backend.solve_triangular(L11, A21.T, lower=True, conj=True)
             await place.row.broadcast(A21, q)
             backend.copy(A21, L21)
@@ -83,9 +80,10 @@ def factor_on_grid(A: MatrixView, place: Place, plan: FactorPlan) -> list[int]:
         """This layer's panels below the first diagonal block. Each first gets the others' updates."""
         start, depth, done = min(K.stop, K.start + plan.block), plan.depth(K, place.layer), 0
         top, left = rows.below(i, start), cols.below(j, start)
-        L, M = new(len(a) - top, depth), new(a.shape[1] - left, depth)
+        L, M = A.panel(len(a) - top, depth), A.panel(a.shape[1] - left, depth)
         for k in plan.panels(K):
             _, q, layer = plan.owner(k)
+            await urgent(cols.below(j, k.start) < cols.below(j, K.stop))
             if j == q and done:
                 perform(update(L[:, :done], M[:, :done], k.start, k.stop))
             if j == q and plan.layered:

@@ -12,18 +12,14 @@ import numpy as np
 
 from commla.algorithms.matmul import matmul
 from commla.algorithms.planning import allocating, plan_within_limit
-from commla.algorithms.reductions import diagonal
 from commla.algorithms.solve import permute_rows
 from commla.algorithms.syrk import rank_k_update
 from commla.algorithms.trapezoid import (
     copy_lower,
-    diagonal_block_size,
     fill_diagonal,
     fill_lower,
-    halves,
     zero_above,
 )
-from commla.algorithms.trmm import multiply_triangular
 from commla.algorithms.trsm import Triangle, solve_triangular
 from commla.layout.axis import Indices
 from commla.runtime.options import current_options
@@ -35,8 +31,11 @@ from commla.tuning.inverse import plan_sweep
 
 def first_zero_pivot(T: MatrixView) -> int:
     """LAPACK's `info`: the first zero on the diagonal, counted from one, or else zero."""
-    zeros = np.flatnonzero(diagonal(T) == 0)
-    return int(zeros[0]) + 1 if zeros.size else 0
+    first = none = min(T.shape) + 1
+    for array, i, j, positions in T.diagonal_entries():
+        if not (values := array[i, j]).all():
+            first = min(first, int(positions[T.backend.to_host(values) == 0][0]) + 1)
+    return T.context.least(first) % none
 
 
 @phase("inverse")
@@ -59,7 +58,7 @@ def invert_triangle(triangle: Triangle) -> None:
 def invert_from_cholesky(L: MatrixView) -> None:
     """L = (L L^H)^-1 = L^-H L^-1, in the lower triangle alone."""
     invert_triangle(Triangle(L, lower=True))
-    _adjoint_times_lower(L, diagonal_block_size(L))
+    _adjoint_times_lower(L)
 
 
 @phase("inverse")
@@ -72,7 +71,7 @@ def invert_from_lu(LU: MatrixView, order: Indices) -> None:
     with _panels(LU, forward=False) as panels:
         for k in panels:
             # X1 = (Y1 - X2 L21) L11^-1, where Y1 is this block column of U^-1
-            X1, L1, width = LU[:, k], LU[k.start :, k].copy(), k.stop - k.start
+            X1, L1, width = LU[:, k], LU[k.start :, k].temporary_copy(), k.stop - k.start
             fill_lower(X1, 0, -k.start - 1)
             matmul(LU[:, k.stop :], L1[width:], X1, -1, 1)
             solve_triangular([Triangle(L1[:width].T, lower=False, unit=True)], X1.T)
@@ -84,44 +83,37 @@ def _block_row_of_inverse(triangle: Triangle, k: slice) -> MatrixView:
     """X1 = T11^-1 [B10, I], and then [B20, B21] -= T21 X1; B has replaced T's earlier columns."""
     T, lower, unit = triangle
     known, rest = np.s_[: k.stop, k.stop :] if lower else np.s_[k.start :, : k.start]
-    X1, T21 = T[k, known].copy(), T[rest, k].copy()
+    X1, T21 = T[k, known].temporary_copy(), T[rest, k].temporary_copy()
     X11 = X1[:, k] if lower else X1[:, : k.stop - k.start]
     X11.scale(0)
     fill_diagonal(X11, 1)
-    solve_triangular([Triangle(T[k, k], lower, unit)], X1)
+    solve_triangular([Triangle(T[k, k], lower, unit)], X1, k.start if lower else 0)
     T[rest, k].scale(0)
     matmul(T21, X1, T[rest, known], -1, 1)
     return X1
 
 
-def _adjoint_times_lower(L: MatrixView, block: int) -> None:
-    """L = L^H L, in the lower triangle alone."""
-    n = L.shape[0]
-    if n <= block:
-        X = L.copy()
-        zero_above(X)
-        with L.context.workspace.reserve(n * n * L.dtype.itemsize):
-            rank_k_update(X.H, L, lower=True, conjugate=True, alpha=1, beta=0)
-        return
-    one, two = halves(n, block)
-    L11, L21, L22 = L[one, one], L[two, one], L[two, two]
-    _adjoint_times_lower(L11, block)
-    rank_k_update(L21.H, L11, lower=True, conjugate=True, alpha=1, beta=1)
-    multiply_triangular(Triangle(L22.H, lower=False), L21, 1)
-    _adjoint_times_lower(L22, block)
+def _adjoint_times_lower(L: MatrixView) -> None:
+    """L = L^H L, in the lower triangle alone: the sum of R^H R over its block rows R."""
+    with _panels(L, forward=True, narrow=True) as panels:
+        for k in panels:
+            R = L[k, : k.stop].temporary_copy()
+            zero_above(R[:, k])
+            fill_lower(L[k, : k.stop], 0, k.start)
+            rank_k_update(R.H, L[: k.stop, : k.stop], lower=True, conjugate=True, alpha=1, beta=1)
 
 
-def sweep_plan(A: MatrixView) -> tuple[int, int]:
+def sweep_plan(A: MatrixView, narrow: bool = False) -> tuple[int, int]:
     """The width and the bytes of the panels. Raises MemoryError if an inverse would not fit."""
-    planner = partial(plan_sweep, A.layout, A.dtype, current_options().block_size)
+    planner = partial(plan_sweep, A.layout, A.dtype, current_options().block_size, narrow)
     return plan_within_limit(A.context, planner)
 
 
 @contextmanager
-def _panels(A: MatrixView, forward: bool) -> Iterator[Iterable[slice]]:
+def _panels(A: MatrixView, forward: bool, narrow: bool = False) -> Iterator[Iterable[slice]]:
     """The steps, in a block that reserves the workspace of their panels."""
     n, context = A.shape[0], A.context
-    width, nbytes = sweep_plan(A)
+    width, nbytes = sweep_plan(A, narrow)
     with allocating(context, None, 2 * nbytes, A.backend):  # for them, and for the products' copies
         panels = [slice(k, min(n, k + width)) for k in range(0, n, width)]
     with context.workspace.reserve(nbytes):

@@ -16,7 +16,7 @@ from commla.layout.axis import Indices
 from commla.layout.grid import GridShape
 from commla.runtime.profile import phase
 from commla.runtime.progress import tracked
-from commla.runtime.tasks import finish, look_ahead, perform
+from commla.runtime.tasks import finish, look_ahead, perform, urgent
 from commla.transfer.moves import Move, pipeline, transfer
 from commla.transfer.team import Place, place_on
 from commla.transfer.view import MatrixView
@@ -72,9 +72,6 @@ def factor_on_grid(A: MatrixView, place: Place, plan: FactorPlan, mask: RowMask)
     i, j, (pr, pc, layers) = place.i, place.j, plan.grid.shape
     holds_L, holds_U = pc * layers == 1, pr * layers == 1  # and so needs no copy of it
 
-    def new(height: int, width: int) -> Array:
-        return backend.allocate((height, width), A.dtype, row_major=A.row_major)
-
     async def factor_panel(k: slice, L: Array, depth: slice) -> Step:
         """All ranks learn the pivots. The panel's layer gets its live rows in L, pivots first."""
         (root, q, layer), width = plan.owner(k), k.stop - k.start
@@ -85,7 +82,7 @@ def factor_on_grid(A: MatrixView, place: Place, plan: FactorPlan, mask: RowMask)
         if is_owner:
             L11, numbers, pivots = pivoting.factor_panel(place.column, backend, panel, mask, root)
         else:
-            L11 = new(width, width) if is_mine and is_solver else L[:width, depth]
+            L11 = A.panel(width, width) if is_mine and is_solver else L[:width, depth]
             numbers = backend.allocate((width + 1, 1), pivoting.DOUBLE)
         messages = place.slab.broadcast(numbers, q * layers + layer)
         if is_mine and k.stop < n:
@@ -137,8 +134,9 @@ def factor_on_grid(A: MatrixView, place: Place, plan: FactorPlan, mask: RowMask)
     async def factor_batch(K: slice) -> tuple[Array, list[Step]]:
         """The columns of a batch alone. Returns this layer's panels, from the first live row on."""
         batch, top, steps, done = cols.local_slice(j, K.start, K.stop), mask.front, [], 0
-        L = a[top:, batch] if holds_L else new(len(a) - top, plan.depth(K, place.layer))
+        L = a[top:, batch] if holds_L else A.panel(len(a) - top, plan.depth(K, place.layer))
         for k in plan.panels(K):
+            await urgent(cols.below(j, k.start) < batch.stop)
             width = k.stop - k.start if plan.owner(k)[2] == place.layer else 0
             step = await factor_panel(k, L[mask.front - top :], slice(done, done + width))
             steps.append(step)
@@ -150,7 +148,7 @@ def factor_on_grid(A: MatrixView, place: Place, plan: FactorPlan, mask: RowMask)
                 mask.swap(backend, L[first - top :, :done], first)
             if after.start < after.stop:
                 mask.swap(backend, a[first:, after], first)
-                U12 = a[first : mask.front, after] if holds_U else new(width, after.stop - after.start)
+                U12 = a[first : mask.front, after] if holds_U else A.panel(width, after.stop - after.start)
                 await eliminate(step, L, after, U12, len(a), 1)
             done += width
         return L, steps
@@ -159,7 +157,7 @@ def factor_on_grid(A: MatrixView, place: Place, plan: FactorPlan, mask: RowMask)
         """This layer's rows of U in the columns after a batch."""
         first, width = steps[0].pivots.first, columns.stop - columns.start
         mask.swap(backend, a[first:, columns], first)
-        U = a[first : mask.front, columns] if holds_U else new(L.shape[1], width)
+        U = a[first : mask.front, columns] if holds_U else A.panel(L.shape[1], width)
         for step in steps if width else ():
             await eliminate(step, L, columns, U[step.depth], mask.front, pr)
         return U

@@ -101,7 +101,7 @@ def _run_rounds(
         if now.first and plan.direct:
             tile = C.holding(now.c, {cell: c[now.rows, now.cols] for cell, c in C.cells.items()})
         elif now.first:
-            tile = C.new(now.c, dtype, row_major=C.row_major)
+            tile = C.temporary(now.c, dtype)
         keep = (beta if plan.direct else 0) if now.first else 1
         work = local(a, b, tile, alpha, keep) if tile.cells else iter(())
         if following := left and next(later):

@@ -1,7 +1,7 @@
 """Solving with a triangle, or multiplying by it: in place, right-looking, with a look-ahead.
 
-One plan serves all block rows. For a few columns it leaves the triangle where it is, and partial
-sums travel; for many, the triangle travels to the columns.
+One plan serves all block rows. For many columns, the triangle's panels travel to them. For a few,
+the triangle stays: its grid columns are then the layers, and partial sums travel between them.
 """
 
 from collections.abc import Sequence
@@ -11,13 +11,15 @@ from typing import NamedTuple
 
 from commla.algorithms.planning import allocating, plan_within_limit, room
 from commla.algorithms.update import product_pieces
+from commla.backend import Array
 from commla.runtime.options import current_options
 from commla.runtime.profile import phase
 from commla.runtime.progress import tracked
-from commla.runtime.tasks import Work, finish, look_ahead, perform
+from commla.runtime.tasks import Work, finish, look_ahead, perform, urgent
 from commla.transfer.moves import Move, fetch, pipeline, transfer
+from commla.transfer.team import Place, place_on
 from commla.transfer.view import MatrixView
-from commla.tuning.trsm import Solve, SolvePlan, plan_solve
+from commla.tuning.trsm import Batch, Solve, SolvePlan, plan_solve
 
 
 class Triangle(NamedTuple):
@@ -29,92 +31,136 @@ class Triangle(NamedTuple):
 
 
 @phase("triangular solve")
-def solve_triangular(triangles: Sequence[Triangle], B: MatrixView) -> None:
-    """B = T^-1 B, for each triangle in turn."""
-    apply_triangles(triangles, B, True)
+def solve_triangular(
+    triangles: Sequence[Triangle], B: MatrixView, diagonal: int | None = None
+) -> None:
+    """B = T^-1 B, for each triangle in turn.
+
+    If B is zero wherever T is, about a `diagonal` that starts in this column, so is the result.
+    """
+    apply_triangles(triangles, B, True, diagonal)
 
 
-def apply_triangles(triangles: Sequence[Triangle], B: MatrixView, inverse: bool) -> None:
+def apply_triangles(
+    triangles: Sequence[Triangle], B: MatrixView, inverse: bool, diagonal: int | None = None
+) -> None:
     """B = T B, or T^-1 B, for each of one or two triangles of a matrix in turn."""
     if 0 in B.shape or not triangles:
         return
     if B.conj:
         triangles, B = [t._replace(T=t.T.conjugate()) for t in triangles], B.conjugate()
-    T, context, columns = triangles[0].T, B.context, B.shape[1]
-    is_converted, width = T.dtype != B.dtype or T.conj, current_options().block_size
-    job = Solve(T.layout, B.layout, B.dtype, is_converted, inverse, width)
+    T, context, half = triangles[0].T, B.context, B.shape[1] // 2
+    is_converted, width = T.dtype != B.dtype, current_options().block_size
+    job = Solve(T.layout, B.layout, B.dtype, is_converted, T.conj, inverse, diagonal is None, width)
     plan = plan_within_limit(context, partial(plan_solve, job))
-    if plan.workspace_bytes > room(context) and columns > 1:
-        for half in B[:, : columns // 2], B[:, columns // 2 :]:  # no column depends on another
-            apply_triangles(triangles, half, inverse)
+    if plan.workspace_bytes > room(context) and half:  # no column depends on another
+        apply_triangles(triangles, B[:, :half], inverse, diagonal)
+        apply_triangles(triangles, B[:, half:], inverse, None if diagonal is None else diagonal - half)
         return
-    # A plan that is made for where the first triangle lies doesn't suit the second.
-    count = len(triangles) if plan.suits_any_triangle else 1
-    sums, is_layered = B, plan.sums.owners.partial
+    # A plan that is made for where the first triangle lies may not suit the second.
+    count = len(triangles) if plan.left != T.layout or triangles[-1].T.layout == T.layout else 1
+    sums, is_layered = B, plan.is_layered
     with allocating(context, plan.sums if plan.copy_bytes else None, plan.panel_bytes, B.backend):
         if plan.sums != B.layout:
-            sums = B.new(plan.sums, row_major=B.row_major, zeroed=is_layered)
+            sums = B.temporary(plan.sums)
     with pipeline(context):
+        if is_layered:
+            sums.scale(0)
         if sums is not B:
             finish(transfer(Move(B, sums)))
+        place = place_on(plan.grid, sums)
         for triangle in triangles[:count]:
-            _sweep(triangle, sums, B if is_layered else sums, inverse, plan)
-        if sums is not B and not is_layered:
-            finish(transfer(Move(sums, B)))
+            _sweep(triangle, sums, place, plan, inverse, diagonal)
+        if is_layered:
+            B.scale(0)
+        if sums is not B:
+            finish(transfer(Move(sums, B, beta=int(is_layered))))
     del sums
     apply_triangles(triangles[count:], B, inverse)
 
 
 def _sweep(
-    triangle: Triangle, B: MatrixView, X: MatrixView, inverse: bool, plan: SolvePlan
+    triangle: Triangle,
+    B: MatrixView,
+    place: Place | None,
+    plan: SolvePlan,
+    inverse: bool,
+    diagonal: int | None,
 ) -> None:
-    """X = T^-1 B, or T B. B is overwritten, and is X itself unless it is in partial sums."""
-    T, lower, unit = triangle
-    n, backend = T.shape[0], B.backend
-    kernel = backend.solve_triangular if inverse else backend.multiply_triangular
-    sign, is_in_place = -1 if inverse else 1, X is B and plan.grid.shape[0] == 1
+    """In partial sums, each block row ends up in the layer that has its diagonal block."""
+    (T, lower, unit), (n, m), backend = triangle, B.shape, B.backend
+    (rows, cols, inner), conj = plan.axes, T.conj
+    is_there = T.layout == plan.left and T.dtype == B.dtype
 
-    def after(k: slice) -> slice:
-        """The rows that depend on a block row."""
-        return slice(k.stop, n) if lower else slice(0, k.start)
-
-    async def block_row(k: slice) -> tuple[MatrixView, MatrixView]:
-        """Finish X1. Returns T21, and what it multiplies, at the ranks that update with them."""
-        solvers, diagonal = plan.solvers(k)
-        T11, X1 = await fetch((T[k, k], diagonal), (B[k], solvers), dtype=B.dtype)
-        rest = after(k)
-        is_last = rest.start == rest.stop
-        factor = X1 if inverse or is_last else X1.copy()
-        # X1 = T11^-1 B1, or T11 B1
-        if T11.cells:
-            kernel(T11.local, X1.local, lower=lower, unit=unit, conj=T11.conj)
-        stored = () if is_in_place else [Move(X1, X[k])]
-        if is_last:
-            await transfer(*stored)
-            return T11, X1
-        left, right = plan.left.sliced(rest, k), plan.right.sliced(k, slice(None))
-        T21, factor = await fetch(
-            (T[rest, k], left), (factor, right), dtype=B.dtype, also=stored, background=True
-        )
-        return T21, factor
-
-    def update(rows: slice, k: slice, T21: MatrixView, factor: MatrixView) -> Work:
-        """B2 -= T21 X1, or B2 += T21 B1, in some of the rows that depend on block row k."""
-        for (i, _), b in B.cells.items():
-            mine = B.layout.rows.local_slice(i, rows.start, rows.stop)
-            skipped = B.layout.rows.below(i, after(k).start)
-            if mine.start < mine.stop:
-                t = T21.local[mine.start - skipped : mine.stop - skipped]
-                yield from product_pieces(backend, t, factor.local, b[mine], sign, 1, T21.conj)
+    async def panel_of(K: slice) -> Array:
+        """These columns of the triangle, for this rank's rows."""
+        reach = slice(K.start, n) if lower else slice(0, K.stop)
+        (panel,) = await fetch((T[reach, K], plan.left.sliced(reach, K)), dtype=B.dtype, background=True)
+        return panel.local if place else None
 
     # A solved row is needed by the later ones, and a product needs the rows before they change.
-    blocks = [slice(k, min(n, k + plan.width)) for k in range(0, n, plan.width)]
-    if lower != inverse:
-        blocks.reverse()
-    T21, factor = finish(block_row(blocks[0]))
-    for k, ahead in tracked(list(pairwise(blocks)), "triangle", B.context.rank):
-        if inverse:  # first the next block row, and the rest while that is solved
-            perform(update(ahead, k, T21, factor))
-        rest = update(after(ahead if inverse else k), k, T21, factor)
-        T21, factor = look_ahead(block_row(ahead), rest, backend)
-    perform(update(after(blocks[-1]), blocks[-1], T21, factor))
+    batches = plan.batches(lower, lower == inverse)
+    if place is None:
+        for batch in () if is_there else batches:
+            finish(panel_of(batch.K))
+        return
+    i, layer, own, sign = place.i, place.layer, B.local, -1 if inverse else 1
+
+    async def block_rows(batch: Batch) -> tuple[Array, int, Array, Array]:
+        """Finish a batch's rows. Returns its panel and that one's first row, its factor, and B."""
+        K, b = batch.K, own
+        top, depth = rows.below(i, K.start) if lower else 0, inner.local_slice(layer, K.start, K.stop)
+        end = rows.below(i, K.stop) if lower else rows.below(i, K.start)  # of this rank's turns
+        await urgent(inverse and rows.below(i, K.start) < rows.below(i, K.stop))
+        if is_there:
+            t = T.local[top : None if lower else rows.below(i, K.stop), depth]
+        else:
+            t = await panel_of(K)
+        if diagonal is not None:
+            filled = (0, K.stop + diagonal) if lower else (K.start + diagonal, m)
+            b = own[:, cols.local_slice(place.j, *filled)]
+        is_view = inverse and place.column.size * place.fibre.size == 1
+        X = b[K] if is_view else B.panel(t.shape[1], b.shape[1])
+        for k, p, q in batch.blocks:
+            if i != p and layer != q:
+                continue
+            left, right = inner.below(layer, k.start) - depth.start, inner.below(layer, k.stop) - depth.start
+            if i != p:
+                await place.column.broadcast(X[left:right], p)
+                continue
+            first, last = rows.below(i, k.start), rows.below(i, k.stop)
+            B1, T1 = b[first:last], t[first - top : last - top]
+            known = slice(0, left) if lower else slice(right, None)
+            if inverse:  # X1 = T11^-1 (B1 - T10 X0)
+                backend.gemm(T1[:, known], X[known], B1, -1, 1, conj)
+                if plan.is_layered:
+                    await place.fibre.sum(B1, q)
+                if layer != q:
+                    backend.scale(B1, 0)
+                    continue
+                backend.solve_triangular(T1[:, left:right], B1, lower=lower, unit=unit, conj=conj)
+            await place.column.broadcast(B1, p)
+            if end in (first, last):
+                await urgent(False)
+            if not is_view:
+                backend.copy(B1, X[left:right])
+            if not inverse:  # B1 = T11 X1 + T10 X0
+                backend.multiply_triangular(T1[:, left:right], B1, lower=lower, unit=unit, conj=conj)
+                backend.gemm(T1[:, known], X[known], B1, 1, 1, conj)
+        return t, top, X, b
+
+    def update(down: slice, t: Array, top: int, X: Array, b: Array) -> Work:
+        """B2 -= T21 X1, or B2 += T21 X1, in some of the rows that depend on a batch."""
+        first, last = rows.below(i, down.start), rows.below(i, down.stop)
+        return product_pieces(backend, t[first - top : last - top], X, b[first:last], sign, 1, conj)
+
+    def after(K: slice) -> slice:
+        return slice(K.stop, n) if lower else slice(0, K.start)
+
+    held = finish(block_rows(batches[0]))
+    for batch, ahead in tracked(list(pairwise(batches)), "triangle", B.context.rank):
+        if inverse:  # first the next batch's rows, and the rest while those are solved
+            perform(update(ahead.K, *held))
+        rest = update(after(ahead.K if inverse else batch.K), *held)
+        held = look_ahead(block_rows(ahead), rest, backend)
+    perform(update(after(batches[-1].K), *held))

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Literal
 
-from commla.algorithms.planning import allocating, plan_within_limit, room
+from commla.algorithms.planning import allocating, plan_within_limit
 from commla.backend import HOST
 from commla.layout.grid import GridShape
 from commla.layout.layout import Layout, Owners
@@ -75,15 +75,14 @@ def factor_moves(
 
 
 def _zeros(A: MatrixView, layout: Layout, row_major: bool, is_temporary: bool) -> MatrixView:
-    """A small temporary one on the host takes the memory of the last, unless the limit is tight."""
-    context, cells = A.context, layout.owners.cells(A.context.rank)
-    if is_temporary and cells and A.backend is HOST and room(context) > 4 * MAX_KEPT_BYTES:
+    cells = layout.owners.cells(A.context.rank)
+    if is_temporary and cells and A.backend is HOST:
         m, n = layout.cell_shape(cells[0])
         m, n = (n, m) if row_major else (m, n)
-        height = HOST.padded_height(m, A.dtype)
-        if (memory := context.workspace.recycled(height * n * A.dtype.itemsize)) is not None:
-            array = HOST.packed(memory, 0, A.dtype, (height, n), False)
-            memory[: array.nbytes] = 0
+        if m * n * A.dtype.itemsize < MAX_KEPT_BYTES:
+            shape = HOST.padded_height(m, A.dtype), n
+            array = A.context.workspace.temporary(HOST, shape, A.dtype, False)
+            array.fill(0)
             cell = array[:m].T if row_major else array[:m]
-            return MatrixView(context, HOST, layout, A.dtype, {cells[0]: cell}, row_major)
+            return MatrixView(A.context, HOST, layout, A.dtype, {cells[0]: cell}, row_major)
     return A.new(layout, row_major=row_major, zeroed=True, padded=True)

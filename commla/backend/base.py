@@ -177,6 +177,7 @@ class Backend(ABC):
         """A block whose single-precision products may round their operands, if that is faster."""
         return nullcontext()
 
+    @abstractmethod
     def gemm(
         self,
         a: Array,
@@ -188,30 +189,6 @@ class Backend(ABC):
         conj_b: bool = False,
     ) -> None:
         """c = alpha a b + beta c, with a or b conjugated."""
-        m, n = c.shape
-        if m == 0 or n == 0 or a.shape[1] == 0:
-            self.scale(c, beta)
-        elif not is_column_major(c) or (m == 1 and n > 1 and is_column_major(c.T)):
-            self.gemm(b.T, a.T, c.T, alpha, beta, conj_b, conj_a)
-        elif conj_a and 4 * c.size < a.size and not is_column_major(a.T):
-            self.xp.conjugate(c, out=c)  # which spares a conjugated copy of the larger a
-            self._gemm(a, b, c, alpha.conjugate(), beta.conjugate(), False, not conj_b)
-            self.xp.conjugate(c, out=c)
-        else:
-            self._gemm(a, b, c, alpha, beta, conj_a, conj_b)
-
-    @abstractmethod
-    def _gemm(
-        self,
-        a: Array,
-        b: Array,
-        c: Array,
-        alpha: complex,
-        beta: complex,
-        conj_a: bool,
-        conj_b: bool,
-    ) -> None:
-        """The same for a column-major `c`, when nothing is empty."""
 
     def gemm_lower(
         self,

@@ -10,6 +10,7 @@ from __future__ import annotations
 from typing import Any
 
 import cython
+import numpy as np
 from cython import Py_ssize_t as Index
 from cython import bint, cast, cfunc, declare, p_char, p_double, p_float, p_Py_ssize_t, pointer
 from cython.cimports import numpy as cnp
@@ -66,7 +67,14 @@ def gemm(
     conj_a: bint = False,
     conj_b: bint = False,
 ) -> None:
-    """c = alpha a b + beta c, with a or b conjugated."""
+    """`Backend.gemm`."""
+    if not cnp.PyArray_SIZE(c) or (not a.shape[1] and beta == 1):
+        return
+    if conj_a and _needs_conjugating(a, c) and 4 * cnp.PyArray_SIZE(c) < cnp.PyArray_SIZE(a):
+        np.conjugate(c, out=c)  # which spares a conjugated copy of the larger a
+        gemm(a, b, c, alpha.conjugate(), beta.conjugate(), False, not conj_b)
+        np.conjugate(c, out=c)
+        return
     if conj_a and _needs_conjugating(a, c):
         a, conj_a = a.conj(), False
     if conj_b and _needs_conjugating(b, c):

@@ -31,8 +31,8 @@ class HostBackend(Backend):
 
     axpby = staticmethod(copy.axpby)
     flat = staticmethod(copy.flat)
-    _gemm = staticmethod(gemm.gemm)
     gemm_lower = staticmethod(gemm.gemm_lower)
+    gemm = staticmethod(gemm.gemm)
     solve_triangular = staticmethod(triangles.solve)
     lu = staticmethod(getrf.lu)
     is_bounded = staticmethod(getrf.is_bounded)

@@ -20,7 +20,7 @@ from commla.runtime.options import Options, current_options
 from commla.runtime.partners import WAS_INTERRUPTED, Partners
 from commla.runtime.reservation import Reservation
 from commla.runtime.tasks import completion, finish, keep_for_ever, wait
-from commla.runtime.workspace import Budget, BufferPool, Workspace
+from commla.runtime.workspace import MAX_KEPT_BYTES, Budget, BufferPool, Workspace
 
 T = TypeVar("T")
 
@@ -120,12 +120,14 @@ class Context:
     @property
     def resolved(self) -> ResolvedOptions:
         options = current_options()
-        if self._resolved is None or self._resolved.options != options:
+        if self._resolved is None or not (self._resolved.options is options or self._resolved.options == options):
             topology = self._topology(options)
             near = np.flatnonzero(topology.nodes == topology.nodes[self.rank]).tolist()
             limit = options.memory_limit or self.default_memory_limit
             budget = Budget.within(limit)
             chunk_bytes = self._chunk_bytes(limit)
+            if self.host is self:
+                self.workspace.may_keep = budget.algorithm_bytes > 4 * MAX_KEPT_BYTES
             self._resolved = ResolvedOptions(
                 options, topology, frozenset(near), limit, budget, chunk_bytes
             )

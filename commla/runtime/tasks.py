@@ -59,6 +59,23 @@ class any_of:
         return iter((self.requests,))
 
 
+@cython.final
+@cclass
+class urgent:
+    """Await this to say whether other ranks wait for what the task does next.
+
+    While they do, `look_ahead` starts no piece of work, and waits for the task's messages instead.
+    """
+
+    is_urgent: Any
+
+    def __init__(self, is_urgent: bool) -> None:
+        self.is_urgent = is_urgent
+
+    def __await__(self) -> Any:
+        return iter((self.is_urgent,))
+
+
 async def completion(request: MPI.Request) -> None:
     await any_of([request])
 
@@ -123,18 +140,21 @@ def perform(work: Work) -> None:
 @cfunc
 def _run(task: Any, pieces: Iterator[Callable[[], object]] | None) -> Any:
     """An exception, such as Ctrl-C, ends the use of the communicator: a task must raise none."""
-    was_communicating = thread.is_communicating
+    was_communicating, is_urgent = thread.is_communicating, cython.declare(bint, False)
     try:
         thread.is_communicating = True
         while True:
             requests = task.send(None)
-            while pieces is not None and not _is_ready(requests):
+            if not isinstance(requests, list):
+                is_urgent = requests
+                continue
+            while pieces is not None and not is_urgent and not _is_ready(requests):
                 if piece := next(pieces, None):
                     piece()
                     PyErr_CheckSignals()
                 else:
                     pieces = None
-            if pieces is None:
+            if pieces is None or is_urgent:
                 wait(requests)
     except StopIteration as end:
         return end.value

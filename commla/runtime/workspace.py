@@ -1,19 +1,28 @@
-"""The memory that a call takes besides its results, and how a rank's limit is shared out."""
+"""The memory that a call takes besides its results, and how a rank's limit is shared out.
+
+Compiled, as each step takes its panels and its buffers from here.
+"""
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
+
+import cython
+from cython import Py_ssize_t as Index
+from cython import bint, cclass, cfunc, declare
+from cython.cimports.cpython.list import PyList_GET_ITEM
+from cython.cimports.cpython.ref import _Py_REFCNT
 
 from commla.backend import HOST, Array, Backend
 
 MAX_CHUNK_BYTES = HOST.message_bytes
 MIN_CHUNK_BYTES = 4 << 10
 MAX_SLOTS = 32
-MAX_KEPT_BYTES = 32 << 20  # of working copies, from one call to the next
+MAX_KEPT_BYTES = 32 << 20  # of panels and working copies, from one call to the next
+MIN_KEPT_BYTES = declare(Index, 64 << 10)  # malloc has less at hand
 MAX_GPU_SLOTS = 8
 OBJECT_BYTES = 256 << 10  # the Python objects of a call, and its plan
 TEMPORARIES = 3  # chunks for the strips that NumPy works on
@@ -40,30 +49,48 @@ class Budget(NamedTuple):
         return Budget(chunk, slots, rest)
 
 
+@cython.final
+@cclass
 class Workspace:
     """What the present call has taken of its limit. Each planner gets the rest."""
 
+    copies: int = declare(Index, visibility="public")  # of arguments; the most on any rank
+    may_keep: bool = declare(bint, visibility="public")  # whether the limit is ample
+    _reserved: Index
+    _kept: list
+
     def __init__(self) -> None:
-        self.copies = 0  # of arguments; once the ranks have agreed, the most on any of them
-        self._reserved = 0
-        self._kept: list[Array] = []
+        self._kept = []
 
-    def recycled(self, nbytes: int) -> Array | None:
-        """Host memory that an earlier call has used, if it can be kept: new pages are slow.
+    def temporary(
+        self, backend: Backend, shape: tuple[int, int], dtype: Any, row_major: bint
+    ) -> Array:
+        """An array for the present call, if possible in used memory: new pages are slow."""
+        nbytes: Index = shape[0] * shape[1] * dtype.itemsize
+        is_kept = self.may_keep and backend is HOST and nbytes >= MIN_KEPT_BYTES
+        if is_kept and (memory := self.recycled(nbytes)) is not None:
+            return HOST.packed(memory, 0, dtype, shape, row_major)
+        return backend.allocate(shape, dtype, row_major=row_major)
 
-        It is free again when no array lies in it. Some slack lets it serve similar sizes too.
-        """
-        free = [i for i in range(len(self._kept)) if sys.getrefcount(self._kept[i]) == 2]
-        for i in free:
-            if nbytes <= len(self._kept[i]) <= 2 * nbytes:
-                return self._kept[i]
-        self._kept = [memory for i, memory in enumerate(self._kept) if i not in free]
+    @cfunc
+    def recycled(self, nbytes: Index) -> Array:
+        """The smallest free memory that is enough. Some slack lets it serve similar sizes too."""
+        for place in range(len(self._kept)):
+            if self.is_free(place) and nbytes <= len(self._kept[place]):
+                return self._kept[place]
         nbytes += nbytes // 8
+        self._kept = [self._kept[x] for x in range(len(self._kept)) if not self.is_free(x)]
         if nbytes + sum(map(len, self._kept)) > MAX_KEPT_BYTES:
             return None
-        self._kept.append(HOST.buffer(nbytes))
-        self._kept[-1].fill(0)  # the slack too, so that a later call finds its pages
-        return self._kept[-1]
+        memory = HOST.buffer(nbytes)
+        memory[::4096] = 0  # the slack too, so that a later call finds its pages
+        self._kept = sorted([*self._kept, memory], key=len)
+        return memory
+
+    @cfunc
+    def is_free(self, place: Index) -> bint:
+        """Whether no array lies in it."""
+        return _Py_REFCNT(PyList_GET_ITEM(self._kept, place)) == 1
 
     def clear(self) -> None:
         self._kept.clear()
@@ -82,16 +109,21 @@ class Workspace:
             self._reserved -= nbytes
 
 
+@cython.final
+@cclass
 class BufferPool:
     """Buffers are kept from call to call; the last one returned, still in cache, goes out first."""
 
-    def __init__(self) -> None:
-        self._free: list[Array] = []
-        self._kind: tuple[Backend, int] | None = None
+    _free: list
+    _backend: Any
+    _nbytes: Index
 
-    def take(self, backend: Backend, nbytes: int) -> Array:
-        if self._kind != (backend, nbytes):
-            self._kind = backend, nbytes
+    def __init__(self) -> None:
+        self._free = []
+
+    def take(self, backend: Backend, nbytes: Index) -> Array:
+        if self._backend is not backend or self._nbytes != nbytes:
+            self._backend, self._nbytes = backend, nbytes
             self.clear()
         return self._free.pop() if self._free else backend.buffer(nbytes)
 

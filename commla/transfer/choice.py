@@ -17,12 +17,15 @@ def transport_for(context: Context, backend: Backend, nbytes: int) -> Transport 
         return _between_gpus(connect(context), Budget.within(context.memory_limit, backend))
     context = context.host
     resolved = context.resolved
+    if resolved.transport is None:
+        resolved.transport = Transport(context, HOST, resolved.budget)
+        if context.arena and _shared_bytes(context):
+            resolved.transport.share(context.arena)
     if nbytes >= context.arena_bytes and (room := _shared_bytes(context)):
         context.arena = Arena.create(context.rank, context.node_leader, room, context.from_all)
-        context.arena_bytes, resolved.transport = math.inf, None
-    if resolved.transport is None:
-        arena = context.arena if _shared_bytes(context) else None
-        resolved.transport = Transport(context, HOST, resolved.budget, arena)
+        context.arena_bytes = math.inf
+        if context.arena:
+            resolved.transport.share(context.arena)
     return resolved.transport
 
 

@@ -82,9 +82,12 @@ async def _fetch(
         for cell in layout.owners.cells(context.rank):
             if cell not in target.cells:
                 shape = layout.cell_shape(cell)
-                target.cells[cell] = backend.allocate(
-                    shape, kind, row_major=row_major, zeroed=is_summed
-                )
+                if context.is_pipelined and not is_summed:
+                    target.cells[cell] = target.panel(*shape)
+                else:
+                    target.cells[cell] = backend.allocate(
+                        shape, kind, row_major=row_major, zeroed=is_summed
+                    )
     for move in also:
         moves.append(move)
         schedule.add(move)

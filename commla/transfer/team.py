@@ -259,5 +259,6 @@ class Place:
 def place_on(grid: Grid, M: MatrixView) -> Place | None:
     """Collective, for a matrix that lies on the grid. None on a rank that is not on it."""
     M.context.begin_step()
-    transport = transport_for(M.context, M.backend, M.shape[0] * M.shape[1] * M.dtype.itemsize)
+    nbytes = M.shape[0] * M.shape[1] * M.dtype.itemsize
+    transport = transport_for(M.context, M.backend, nbytes)
     return Place(grid, M, transport) if M.cells else None

@@ -99,18 +99,18 @@ class Transport:
     arriving_bytes: Index
     is_pipelined: bint
 
-    def __init__(
-        self, context: Context, backend: Backend, budget: Budget, arena: Arena | None = None
-    ) -> None:
+    def __init__(self, context: Context, backend: Backend, budget: Budget) -> None:
         self.context, self.backend, self.rank = context, backend, context.rank
         self.chunk_bytes, self.slots, self.slots_of = budget.chunk_bytes, budget.slots, {}
-        if arena:
-            near = context.resolved.neighbours & arena.slots_of.keys()
-            self.slots_of = {rank: list(arena.slots_of[rank]) for rank in near}
-            self.slots, self.free_slots = min(budget.slots, arena.slots // 2), arena.free
         self.sending, self.arriving, self.passing_on = [], [], []
         self.isend, self.irecv = context.comm.Isend, context.comm.Irecv
         self.test, self.byte = MPI.Request.Testsome, MPI.BYTE
+
+    def share(self, arena: Arena) -> None:
+        """Use it from the next exchange on, as all ranks of the node do."""
+        near = self.context.resolved.neighbours & arena.slots_of.keys()
+        self.slots_of = {rank: list(arena.slots_of[rank]) for rank in near}
+        self.slots, self.free_slots = min(self.slots, arena.slots // 2), arena.free
 
     async def carry(self, outgoing: Iterator[Any], incoming: Iterator[Any], background: bint) -> None:
         """Messages are unpacked in their order, whatever order they arrive in.

@@ -154,6 +154,27 @@ class MatrixView:
             padded=padded,
         )
 
+    def temporary(self, layout: Layout, dtype: Any = None, row_major: Any = None) -> MatrixView:
+        """Another matrix, for the present call alone. By default it has this one's type and order."""
+        view = self.holding(layout, {})
+        view.dtype, view.conj = self.dtype if dtype is None else dtype, False
+        view.row_major = self.row_major if row_major is None else row_major
+        for cell in layout.owners.cells(self.context.rank):
+            view.cells[cell] = view.panel(*layout.cell_shape(cell))
+        return view
+
+    def temporary_copy(self) -> MatrixView:
+        view: MatrixView = self.temporary(self.layout)
+        view.conj = self.conj
+        for cell, array in self.cells.items():
+            self.backend.copy(array, view.cells[cell])
+        return view
+
+    def panel(self, height: int, width: int) -> Array:
+        """A local array like this matrix's, for the present call alone."""
+        workspace = self.context.workspace
+        return workspace.temporary(self.backend, (height, width), self.dtype, self.row_major)
+
     def copy(self, row_major: Any = None) -> MatrixView:
         """The same arrays in new memory, in their order or in another."""
         order, backend = self.row_major if row_major is None else row_major, self.backend

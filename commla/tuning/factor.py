@@ -14,7 +14,7 @@ from commla.layout.grid import Grid, GridShape
 from commla.layout.layout import Layout, Owners
 
 LOOK_AHEAD_RATIO = 10  # of the trailing columns to those of a batch, at the least
-SOLVER_ASPECT = 6  # each solver needs the diagonal block, so its share is this much wider or more
+SOLVER_ASPECT = 4  # each solver needs the diagonal block, so its share is this much wider or more
 
 
 class Factorization(NamedTuple):
@@ -58,15 +58,11 @@ class FactorPlan:
         return Layout(self.work.rows, cols, Owners(self.grid.ranks.reshape(pr, pc * layers)))
 
     def batches(self) -> list[slice]:
-        """The columns that are factored between two updates of the trailing matrix.
-
-        Nothing hides the first batch, and little the last ones, so those are narrow.
-        """
+        """The columns that are factored between two updates of the trailing matrix."""
         lap, extent, batches = self.block * self.grid.shape[2], min(self.work.shape), []
         start = 0
         while start < extent:
-            room = min(start + lap, (extent - start) // LOOK_AHEAD_RATIO)
-            stop = start + lap * max(1, min(self.width // self.block, room // lap))
+            stop = start + lap * max(1, tapered(self.width * self.grid.shape[2], start, extent) // lap)
             batches.append(slice(start, min(extent, stop)))
             start = stop
         return batches
@@ -103,6 +99,11 @@ class FactorPlan:
             f"factorization on a {' x '.join(map(str, self.grid.shape))} grid in panels of "
             f"{self.block}: {self.workspace_bytes / 1e6:.1f} MB of workspace a rank"
         )
+
+
+def tapered(width: int, done: int, extent: int) -> int:
+    """The width of a batch. Nothing hides the first, and little the last, so those are narrow."""
+    return min(width, 2 * done, (extent - done) // LOOK_AHEAD_RATIO)
 
 
 def _runs(start: int, stop: int, width: int) -> list[slice]:

@@ -254,7 +254,7 @@ class CostModel:
             panel += square / 3 + h * solve
             hops, swaps = hops + 2 * down, 0
             shared += (pr > 1) * pr / _gcd(pr, pc) * self.overhead
-        fixed = STEP_MESSAGES * self.overhead
+        fixed = STEP_MESSAGES * self.overhead * (1 + 2 * nb / depth)  # more for each update
         work: float = (update + shared + panel / pc) / layers + swaps + fixed
         # A batch's own columns are updated before it, and within it by narrow products.
         narrow = h * nb * (depth - nb) / 2 / rate

@@ -7,16 +7,16 @@ from typing import Any
 import numpy as np
 
 from commla.layout.layout import Layout
+from commla.runtime.workspace import MAX_KEPT_BYTES
 from commla.tuning.machine import Machine, NoRoomError
 
-WIDTHS = 128, 256  # the triangles on the diagonal count as full, which adds 1.5 width / n in flops
-WIDE_FROM = 6000
+WIDTH = 256  # the triangles on the diagonal count as full, which adds 1.5 width / n in flops
 MIN_WIDTH = 8
 PANELS = 4  # a block row and a block column, of this step and of the last
 
 
 def plan_sweep(
-    layout: Layout, dtype: np.dtype[Any], width: int | None, machine: Machine
+    layout: Layout, dtype: np.dtype[Any], width: int | None, narrow: bool, machine: Machine
 ) -> tuple[int, int]:
     """The width, and the bytes of a rank's panels.
 
@@ -25,7 +25,11 @@ def plan_sweep(
     n, longest, room = layout.shape[0], longest_side(layout), machine.memory_limit
     width_bytes = PANELS * (longest if layout.owners.is_one_each else n) * dtype.itemsize
     step = step_bytes(longest, dtype)
-    width = width or WIDTHS[n >= WIDE_FROM] * machine.grain
+    whole_bytes = layout.largest_cell * dtype.itemsize
+    # Each step plans a product and a solve of its own, which a small matrix cannot repay.
+    if not (width or narrow) and layout.owners.is_one_each and whole_bytes <= min(MAX_KEPT_BYTES, room // 2 - step):
+        return max(1, n), whole_bytes
+    width = width or WIDTH * machine.grain
     while width > MIN_WIDTH and width * width_bytes > min(room // 2, room - step):
         width = max(MIN_WIDTH, width // 2)
     nbytes = min(width, n) * width_bytes

@@ -60,6 +60,8 @@ def _choices(a: Layout, c: Layout, topology: Topology) -> Iterator[tuple[Grid, A
     (n, k), ranks = a.shape, topology.ranks
     if c.owners.is_one_each:
         yield Grid(c.ranks[:, :, None]), (c.rows, c.cols, Axis.even(k, 1))
+        if 2 * k <= n and c.ranks.size == ranks and c.rows.block == c.cols.block is not None:
+            return  # no other moves less
     for layers in range(1, min(ranks, k, max(1, 4 * k // n) ** 2) + 1):
         if ranks % layers == 0:
             flat = default_layout((n, n), ranks // layers)

@@ -154,17 +154,22 @@ class CudaBackend(Backend):
             for libraries in self._handles:
                 libraries.allow_tf32(False)
 
-    def _gemm(
+    def gemm(
         self,
         a: Array,
         b: Array,
         c: Array,
         alpha: complex,
         beta: complex,
-        conj_a: bool,
-        conj_b: bool,
+        conj_a: bool = False,
+        conj_b: bool = False,
     ) -> None:
-        self._libraries.gemm(*operand(a, conj_a), *operand(b, conj_b), c, alpha, beta)
+        if 0 in (c.size, a.shape[1]):
+            self.scale(c, beta)
+        elif not is_column_major(c):
+            self.gemm(b.T, a.T, c.T, alpha, beta, conj_b, conj_a)
+        else:
+            self._libraries.gemm(*operand(a, conj_a), *operand(b, conj_b), c, alpha, beta)
 
     def offloaded_gemm(self, limit: int | None, *arguments: Any) -> None:
         """`gemm` on host arrays, in at most `limit` bytes of this GPU's memory."""
