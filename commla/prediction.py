@@ -195,7 +195,9 @@ def _steps(stage: DryRun, op: str, plan: FactorPlan, dtype: np.dtype[Any]) -> Ta
         if op == "cholesky":
             cholesky.factor_on_grid(work, place, plan)
         else:
-            lu.factor_on_grid(work, place, plan, RandomPivots(work.layout.rows, place.i, min(work.shape)))
+            lu.factor_on_grid(
+                work, place, plan, RandomPivots(work.layout.rows, place.i, min(work.shape))
+            )
         senders, sizes = np.array(stage.received, np.int64).reshape(-1, 2).T
         distances = 1 + sum(groups[senders] != groups[rank] for groups in topology.groups)
         by_distance += scale * np.bincount(distances, sizes, len(by_distance))
@@ -220,7 +222,9 @@ class RandomPivots(RowMask):
 
     def __init__(self, rows: Axis, part: int, pivot_count: int) -> None:
         super().__init__(rows, part, pivot_count)
-        self.outcome[:-1] = np.random.default_rng(rows.extent).choice(rows.extent, pivot_count, replace=False)
+        self.outcome[:-1] = np.random.default_rng(rows.extent).choice(
+            rows.extent, pivot_count, replace=False
+        )
         self.taken = 0
 
     def retire(self, numbers: Any) -> PivotRows:

@@ -77,7 +77,7 @@ def factor_on_grid(A: MatrixView, place: Place, plan: FactorPlan) -> list[int]:
                 backend.copy_rows(L21, M21, runs)
 
     async def factor_batch(K: slice) -> tuple[Array, Array]:
-        """This layer's panels below the first diagonal block. Each first gets the others' updates."""
+        """This layer's panels, below the first diagonal block. Each gets those before it."""
         start, depth, done = min(K.stop, K.start + plan.block), plan.depth(K, place.layer), 0
         top, left = rows.below(i, start), cols.below(j, start)
         L, M = A.panel(len(a) - top, depth), A.panel(a.shape[1] - left, depth)
@@ -91,7 +91,10 @@ def factor_on_grid(A: MatrixView, place: Place, plan: FactorPlan) -> list[int]:
                 await place.fibre.sum(panel, layer)
             if layer == place.layer:
                 mine, done = slice(done, done + k.stop - k.start), done + k.stop - k.start
-                L21, M21 = L[rows.below(i, k.stop) - top :, mine], M[cols.below(j, k.stop) - left :, mine]
+                L21, M21 = (
+                    L[rows.below(i, k.stop) - top :, mine],
+                    M[cols.below(j, k.stop) - left :, mine],
+                )
                 await factor_panel(k, L21, M21)
         return L, M
 

@@ -124,7 +124,9 @@ def factor_on_grid(A: MatrixView, place: Place, plan: FactorPlan, mask: RowMask)
         await broadcasts
         backend.copy_rows(U12, A12, pivots.mine)
 
-    async def eliminate(step: Step, L: Array, columns: slice, U12: Array, bottom: int, ways: int) -> None:
+    async def eliminate(
+        step: Step, L: Array, columns: slice, U12: Array, bottom: int, ways: int
+    ) -> None:
         """A step's row of U, and A22 -= L21 U12 down to a local row. L ends with the last row."""
         await solve_row(step, columns, U12, plan.solvers(step.k)[:ways])
         if (top := step.pivots.last) < bottom and len(U12):
@@ -148,7 +150,11 @@ def factor_on_grid(A: MatrixView, place: Place, plan: FactorPlan, mask: RowMask)
                 mask.swap(backend, L[first - top :, :done], first)
             if after.start < after.stop:
                 mask.swap(backend, a[first:, after], first)
-                U12 = a[first : mask.front, after] if holds_U else A.panel(width, after.stop - after.start)
+                U12 = (
+                    a[first : mask.front, after]
+                    if holds_U
+                    else A.panel(width, after.stop - after.start)
+                )
                 await eliminate(step, L, after, U12, len(a), 1)
             done += width
         return L, steps

@@ -7,13 +7,11 @@ import numpy as np
 
 from commla.algorithms.row_mask import PivotRows, RowMask
 from commla.backend import Array, Backend
-from commla.backend.copy import span
 from commla.backend.getrf import quotient
 from commla.backend.swaps import order_after
-from commla.layout.axis import paired
+from commla.layout.axis import Indices, paired
 from commla.runtime.tasks import finish
 from commla.transfer.team import Team
-from commla.tuning.factor import FAN_IN
 
 DOUBLE = np.dtype(np.float64)  # row numbers travel as these
 MAX_MULTIPLIER = 8  # partial pivoting keeps |L| <= 1, and a tournament on usual data below 4
@@ -62,8 +60,7 @@ def _tournament_pivoting(
 
 def _is_vetoed(column: Team, backend: Backend, objects: bool, root: int) -> bool:
     objections = backend.from_host(np.array([[float(objects)]]))
-    finish(column.sum(objections, root))
-    column.broadcast(objections, root).wait()
+    finish(column.allreduce(objections, root))
     return bool(objections[0, 0])
 
 
@@ -74,42 +71,32 @@ def _tournament(
 
     Returns the LU factors of those rows and their numbers at the root, and room for them elsewhere.
     """
-    width, size, seat = panel.shape[1], column.size, (column.me - root) % column.size
-    counts = [min(width, mask.counts[(root + turn) % size]) for turn in range(size)]
-    rows, numbers, stride = panel, None, 1
-    while True:
-        backend.copy(rows, scratch)
-        swaps, info = backend.lu(scratch)
-        best = order_after(swaps, len(rows))[:width]
-        if numbers is None:
-            numbers, chosen = backend.from_host(mask.numbers(best)), span(len(best))
-        else:
-            chosen = paired(best)
-        if stride >= size:
-            outcome = backend.allocate((width + 1, 1), DOUBLE)
-            backend.copy_rows(numbers, outcome, chosen)
-            outcome[width, 0] = info
-            return scratch[:width], outcome
-        # A host stacks its winners and its guests', who bring those of the seats up to the next.
-        behind = seat % (stride * FAN_IN)
-        seats = range(seat, seat + 1 if behind else min(size, seat + stride * FAN_IN), stride)
-        heights = [min(width, sum(counts[guest : guest + stride])) for guest in seats]
-        winners = backend.allocate((sum(heights), width), panel.dtype)
-        their_numbers = backend.allocate((sum(heights), 1), DOUBLE)
+    width, dtype = panel.shape[1], panel.dtype
+
+    def play(rows: Array, factors: Array) -> tuple[Indices, int]:
+        backend.copy(rows, factors)
+        swaps, info = backend.lu(factors)
+        return order_after(swaps, len(rows))[:width], info
+
+    def chosen(rows: Array, best: Indices, spare_rows: int = 0) -> Array:
+        winners = backend.allocate((len(best) + spare_rows, rows.shape[1]), rows.dtype)
         backend.copy_rows(rows, winners, paired(best))
-        backend.copy_rows(numbers, their_numbers, chosen)
-        rows, numbers = winners, their_numbers
-        if behind:
-            host = (column.me - behind) % size
-            (column.send(rows, host) + column.send(numbers, host)).wait()
-            return backend.allocate((width, width), panel.dtype), backend.allocate((width + 1, 1), DOUBLE)
-        messages, top = column.nothing(), heights[0]
-        for guest, height in zip(seats[1:], heights[1:], strict=True):
-            for stack in rows, numbers:
-                messages += column.receive(stack[top : top + height], (root + guest) % size)
-            top += height
-        messages.wait()
-        scratch, stride = backend.allocate(rows.shape, rows.dtype), stride * FAN_IN
+        return winners
+
+    best, info = play(panel, scratch)
+    rows, numbers = chosen(panel, best), backend.from_host(mask.numbers(best))
+    meetings, host = column.fan_in(root, mask.counts, width)
+    for seats in meetings:
+        height = seats[-1][1].stop
+        stacks = [backend.allocate((height, width), dtype), backend.allocate((height, 1), DOUBLE)]
+        column.stack([rows, numbers[:-1]], stacks, seats).wait()
+        best, info = play(stacks[0], scratch := backend.allocate((height, width), dtype))
+        rows, numbers = chosen(stacks[0], best), chosen(stacks[1], best, spare_rows=1)
+    if host is None:
+        numbers[width, 0] = info
+        return scratch[:width], numbers
+    (column.send(rows, host) + column.send(numbers[:-1], host)).wait()
+    return backend.allocate((width, width), dtype), backend.allocate((width + 1, 1), DOUBLE)
 
 
 def _partial_pivoting(
@@ -117,7 +104,10 @@ def _partial_pivoting(
 ) -> tuple[Array, Array]:
     """One search across the ranks for each column: slow, but as stable as LAPACK."""
     width, edges, me = panel.shape[1], list(range(column.size + 1)), column.me
-    LU11, claims = backend.allocate((width, width), panel.dtype), backend.allocate((column.size, 2), DOUBLE)
+    LU11, claims = (
+        backend.allocate((width, width), panel.dtype),
+        backend.allocate((column.size, 2), DOUBLE),
+    )
     live, pivots, info = np.arange(len(panel)), np.zeros(width), 0
     for j in range(width):
         claim = np.full((1, 2), -1.0)  # a rank without live rows still plays, and always loses

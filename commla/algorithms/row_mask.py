@@ -31,7 +31,9 @@ class PivotRows:
 
     first: int = declare(Index, visibility="readonly")
     last: int = declare(Index, visibility="readonly")
-    edges: list[int] = declare(list, visibility="readonly")  # of each grid row's, if all are stacked
+    edges: list[int] = declare(
+        list, visibility="readonly"
+    )  # of each grid row's, if all are stacked
     order: Indices = declare(object, visibility="readonly")  # each pivot's place in that stack
     mine: Runs = declare(bytes, visibility="readonly")  # from the pivots to this rank's
 

@@ -55,7 +55,9 @@ def apply_triangles(
     plan = plan_within_limit(context, partial(plan_solve, job))
     if plan.workspace_bytes > room(context) and half:  # no column depends on another
         apply_triangles(triangles, B[:, :half], inverse, diagonal)
-        apply_triangles(triangles, B[:, half:], inverse, None if diagonal is None else diagonal - half)
+        apply_triangles(
+            triangles, B[:, half:], inverse, None if diagonal is None else diagonal - half
+        )
         return
     # A plan that is made for where the first triangle lies may not suit the second.
     count = len(triangles) if plan.left != T.layout or triangles[-1].T.layout == T.layout else 1
@@ -95,7 +97,9 @@ def _sweep(
     async def panel_of(K: slice) -> Array:
         """These columns of the triangle, for this rank's rows."""
         reach = slice(K.start, n) if lower else slice(0, K.stop)
-        (panel,) = await fetch((T[reach, K], plan.left.sliced(reach, K)), dtype=B.dtype, background=True)
+        (panel,) = await fetch(
+            (T[reach, K], plan.left.sliced(reach, K)), dtype=B.dtype, background=True
+        )
         return panel.local if place else None
 
     # A solved row is needed by the later ones, and a product needs the rows before they change.
@@ -109,7 +113,10 @@ def _sweep(
     async def block_rows(batch: Batch) -> tuple[Array, int, Array, Array]:
         """Finish a batch's rows. Returns its panel and that one's first row, its factor, and B."""
         K, b = batch.K, own
-        top, depth = rows.below(i, K.start) if lower else 0, inner.local_slice(layer, K.start, K.stop)
+        top, depth = (
+            rows.below(i, K.start) if lower else 0,
+            inner.local_slice(layer, K.start, K.stop),
+        )
         end = rows.below(i, K.stop) if lower else rows.below(i, K.start)  # of this rank's turns
         await urgent(inverse and rows.below(i, K.start) < rows.below(i, K.stop))
         if is_there:
@@ -124,7 +131,10 @@ def _sweep(
         for k, p, q in batch.blocks:
             if i != p and layer != q:
                 continue
-            left, right = inner.below(layer, k.start) - depth.start, inner.below(layer, k.stop) - depth.start
+            left, right = (
+                inner.below(layer, k.start) - depth.start,
+                inner.below(layer, k.stop) - depth.start,
+            )
             if i != p:
                 await place.column.broadcast(X[left:right], p)
                 continue
@@ -145,7 +155,9 @@ def _sweep(
             if not is_view:
                 backend.copy(B1, X[left:right])
             if not inverse:  # B1 = T11 X1 + T10 X0
-                backend.multiply_triangular(T1[:, left:right], B1, lower=lower, unit=unit, conj=conj)
+                backend.multiply_triangular(
+                    T1[:, left:right], B1, lower=lower, unit=unit, conj=conj
+                )
                 backend.gemm(T1[:, known], X[known], B1, 1, 1, conj)
         return t, top, X, b
 

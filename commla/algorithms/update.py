@@ -21,7 +21,9 @@ from commla.transfer.view import MatrixView
 MAX_PIECES = declare(Index, 8)
 MIN_PIECE = declare(Index, 768)  # each piece packs one operand again, which costs about 16 / this
 MIN_PRODUCTS = declare(Index, 1 << 23)  # multiply-adds in a piece, which repay a return to Python
-MIN_OFFLOADED_SIDE = declare(Index, 512)  # a thinner product takes longer to reach a GPU than to compute here
+MIN_OFFLOADED_SIDE = declare(
+    Index, 512
+)  # a thinner product takes longer to reach a GPU than to compute here
 
 
 def is_offloaded(*sides: int) -> bool:
@@ -94,7 +96,8 @@ class LowerUpdate:
             return []
         rows, cols = slice(top, top + height), slice(left, left + width)
         patches, tops = self.stairs.patches(rows, cols)
-        c, backend, early, late = self.array[rows, cols], self.backend, [], []
+        c, backend, early = self.array[rows, cols], self.backend, []
+        late: list[Any] = []
         small = partial(backend.gemm_lower, a, b, c, alpha, beta, conj_a, conj_b, tops)
         # A large patch is cut into pieces, and small ones are joined until they make one.
         enough = max(height * width // (2 * MAX_PIECES), MIN_PRODUCTS // max(1, depth))

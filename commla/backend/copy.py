@@ -194,7 +194,7 @@ def _by_runs(x: p_char, y: p_char, fast: Side, slow: Side, f: Formula) -> cython
 @cython.nogil
 @cython.exceptval(check=False)
 def _by_entries(x: p_char, y: p_char, fast: Side, slow: Side, size: Index) -> cython.void:
-    """For arrays of one order and short runs: line by line, with the offsets along a line listed."""
+    """For arrays of one order and short runs: line by line, with the offsets listed."""
     fast_x, fast_y = declare("Py_ssize_t[512]"), declare("Py_ssize_t[512]")
     top: Index = 0
     while top < fast.size:

@@ -16,7 +16,7 @@ class DryBackend(HostBackend):
     axpby = copy = gemm = gemm_lower = cholesky = solve_triangular = staticmethod(_nothing)  # type: ignore[assignment]
     swap_rows = permute_rows = copy_rows = staticmethod(_nothing)  # type: ignore[assignment]
 
-    def is_bounded(self, a: Array, bound: float) -> bool:  # type: ignore[override]
+    def is_bounded(self, a: Array, bound: float) -> bool:
         return True
 
     def _columns(self, shape: tuple[int, int], dtype: DType, zeroed: bool, padded: bool) -> Array:

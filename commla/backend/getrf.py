@@ -83,7 +83,9 @@ def _factor_panel(a: cnp.ndarray, swaps: cnp.ndarray) -> cython.void:
     blas.call("getrf", a.dtype, m, n, a, found, found[n:])
     places, is_wide = cast(p_Py_ssize_t, swaps.data), cast(bint, cnp.PyArray_ITEMSIZE(found) == 8)
     for j in range(n):
-        places[j] = (cast(p_Py_ssize_t, found.data)[j] if is_wide else cast(p_int, found.data)[j]) - 1
+        places[j] = (
+            cast(p_Py_ssize_t, found.data)[j] if is_wide else cast(p_int, found.data)[j]
+        ) - 1
     # The entry that stands in a skipped pivot's place is no larger than it, and may be zero.
     least = 2 * (FLT_MIN if _is_single(a) else DBL_MIN)
     for j in range(n):
@@ -134,7 +136,10 @@ def is_bounded(a: cnp.ndarray, bound: cython.double) -> bool:
     if not is_column_major(a):
         raise ValueError("expected a column-major array")
     for j in range(a.shape[1]):
-        singles, doubles = cast(p_float, a.data + j * a.strides[1]), cast(p_double, a.data + j * a.strides[1])
+        singles, doubles = (
+            cast(p_float, a.data + j * a.strides[1]),
+            cast(p_double, a.data + j * a.strides[1]),
+        )
         if _is_single(a):
             for i in range(count):
                 within += fabs(singles[i]) <= single_bound

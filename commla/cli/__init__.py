@@ -4,9 +4,9 @@ import argparse
 import sys
 
 import commla
-from commla.cli import execute, info, link_flags, plan
+from commla.cli import execute, info, link_flags, plan, tune
 
-COMMANDS = {"info": info, "plan": plan, "exec": execute, "link-flags": link_flags}
+COMMANDS = {"info": info, "tune": tune, "plan": plan, "exec": execute, "link-flags": link_flags}
 
 
 def main() -> None:

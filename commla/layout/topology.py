@@ -48,7 +48,9 @@ class Topology:
     Two ranks are at distance 0 if they are one, 1 within a node, 2 within a rack, and so on.
     """
 
-    def __init__(self, nodes: ArrayLike, tiers: Sequence[Tier] = (), rates: Rates = TYPICAL) -> None:
+    def __init__(
+        self, nodes: ArrayLike, tiers: Sequence[Tier] = (), rates: Rates = TYPICAL
+    ) -> None:
         self.rates = rates
         if not tiers or tiers[0].name != "node":
             tiers = Tier("node"), *tiers
@@ -74,7 +76,9 @@ class Topology:
         self.seconds_per_byte = tuple(map(float, costs))
         self.latencies = tuple(map(float, latencies))
         self.diameter = 1 + sum(bool(groups.any()) for groups in self.groups)
-        self._digest = hash((digest_of(self.groups), *self.seconds_per_byte, *self.latencies, *rates))
+        self._digest = hash(
+            (digest_of(self.groups), *self.seconds_per_byte, *self.latencies, *rates)
+        )
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Topology) and (self._digest, self.names) == (
@@ -86,7 +90,9 @@ class Topology:
         return self._digest
 
 
-def uniform(ranks: int, per_node: int, tiers: Sequence[Tier] = (), rates: Rates = TYPICAL) -> Topology:
+def uniform(
+    ranks: int, per_node: int, tiers: Sequence[Tier] = (), rates: Rates = TYPICAL
+) -> Topology:
     """Each run of `per_node` ranks is a node."""
     return Topology(np.arange(ranks) // per_node, tiers, rates)
 

@@ -120,7 +120,9 @@ class Context:
     @property
     def resolved(self) -> ResolvedOptions:
         options = current_options()
-        if self._resolved is None or not (self._resolved.options is options or self._resolved.options == options):
+        if self._resolved is None or not (
+            self._resolved.options is options or self._resolved.options == options
+        ):
             topology = self._topology(options)
             near = np.flatnonzero(topology.nodes == topology.nodes[self.rank]).tolist()
             limit = options.memory_limit or self.default_memory_limit

@@ -37,7 +37,9 @@ class DryRun(Context):
     def become(self, rank: int) -> None:
         self.rank, self.sent_bytes, self.received = rank, 0, []
 
-    async def carry(self, outgoing: Iterator[Any], incoming: Iterator[Any], background: bool) -> None:
+    async def carry(
+        self, outgoing: Iterator[Any], incoming: Iterator[Any], background: bool
+    ) -> None:
         for message in outgoing:
             self.sent_bytes += message.nbytes * len(message.peers)
         for message in incoming:

@@ -174,7 +174,9 @@ def _keep_buffers(task: Task[Any], error: BaseException) -> None:
     """
     frames = [frame for frame, _ in walk_tb(error.__traceback__)]
     ours = [frame for frame in frames if frame.f_globals.get("__name__", "").startswith("commla.")]
-    keep_for_ever([task, [dict(frame.f_locals) for frame in ours if frame.f_globals is not globals()]])
+    keep_for_ever(
+        [task, [dict(frame.f_locals) for frame in ours if frame.f_globals is not globals()]]
+    )
 
 
 def keep_for_ever(value: object) -> None:

@@ -6,6 +6,7 @@ import heapq
 from collections.abc import Iterator
 from itertools import groupby
 from operator import attrgetter
+from typing import Any
 
 from commla.backend import Array, Backend
 from commla.runtime import traffic
@@ -91,7 +92,7 @@ class NcclTransport:
         self.gpus, self.comm = gpus, gpus.nccl()
 
     async def carry(
-        self, outgoing: Iterator[Message], incoming: Iterator[Message], background: bool
+        self, outgoing: Iterator[Any], incoming: Iterator[Any], background: bool
     ) -> None:
         messages = heapq.merge(outgoing, incoming, key=attrgetter("order"))
         for _, group in groupby(messages, lambda message: message.order[:2]):  # turn and shift

@@ -122,7 +122,11 @@ def _carrying(
     nbytes = M.shape[0] * M.shape[1] * M.dtype.itemsize
     if transport is None or M.backend is not HOST or nbytes >= context.arena_bytes:
         transport = transport_for(context, M.backend, nbytes)
-    return None if schedule.is_empty else transport.carry(schedule.outgoing(), schedule.incoming(), background)
+    return (
+        None
+        if schedule.is_empty
+        else transport.carry(schedule.outgoing(), schedule.incoming(), background)
+    )
 
 
 class pipeline:

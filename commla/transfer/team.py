@@ -24,6 +24,11 @@ from commla.runtime.tasks import finish
 from commla.transfer.choice import transport_for
 from commla.transfer.view import MatrixView
 
+Seats = list[tuple[int, slice]]
+"""The ranks at a meeting, its host first, each with its rows in their stack."""
+
+SHARE_BYTES = 64 << 10  # of a sum, which repay a further message from each rank
+FAN_IN = 4  # ranks whose rows meet on one of them, in a tournament's tree and in TSQR's
 RADIX = 4  # of the tree among nodes: one more hop costs about as much as three more sends
 
 
@@ -168,6 +173,59 @@ class Team:
         if parent != rank:
             await self.add(self.round(), array, None, rank, rank, (parent,), False)
 
+    async def allreduce(self, array: Array, root: Index) -> None:
+        """Every rank's array becomes the sum. A small team shares a large one out, from `root` on."""
+        width, ways = array.shape[1], min(self.size, array.nbytes // SHARE_BYTES)
+        if ways < 2 or self.size > 2 * RADIX:
+            await self.sum(array, root)
+            await self.broadcast(array, root)
+            return
+        terms, sums = self.round(), self.round()
+        for way in range(ways):
+            share, adder = (
+                array[:, way * width // ways : (way + 1) * width // ways],
+                (root + way) % self.size,
+            )
+            if adder != self.me:
+                terms += self.send(share, adder)
+            for rank in self.ranks if adder == self.me else ():
+                if rank != self.ranks[self.me]:
+                    self.add(terms, share, None, rank, rank, (), True)
+            sums += self.broadcast(share, adder)
+        await terms
+        await sums
+
+    def fan_in(
+        self, root: Index, heights: list[int], most: Index
+    ) -> tuple[list[Seats], int | None]:
+        """For a tree in which each rank brings some rows, and a host keeps at `most` so many.
+
+        Returns the seats at each meeting that this rank hosts, and then its own host, if any.
+        """
+        seat, stride, meetings = (self.me - root) % self.size, declare(Index, 1), []
+        heights = heights[root:] + heights[:root]
+        while stride < self.size:
+            if behind := seat % (stride * FAN_IN):
+                return meetings, (self.me - behind) % self.size
+            seats, top = [], 0
+            for guest in range(seat, min(self.size, seat + stride * FAN_IN), stride):
+                height = min(most, sum(heights[guest : guest + stride]))
+                seats.append(((root + guest) % self.size, slice(top, top + height)))
+                top += height
+            meetings += [seats] if len(seats) > 1 else []
+            stride *= FAN_IN
+        return meetings, None
+
+    def stack(self, arrays: list[Array], stacks: list[Array], seats: Seats) -> Round:
+        """A host's arrays go to the top of the stacks, and those that its guests send below."""
+        messages = self.round()
+        for array, stack in zip(arrays, stacks, strict=True):
+            self.backend.copy(array, stack[seats[0][1]])
+        for guest, rows in seats[1:]:
+            for stack in stacks:
+                messages += self.receive(stack[rows], guest)
+        return messages
+
     @cfunc
     def round(self) -> Round:
         empty: Round = Round.__new__(Round)
@@ -230,7 +288,8 @@ class Team:
                 gateways[self.nodes[place]] = self.ranks[place]
             elif self.nodes[place] == node:
                 neighbours.append(self.ranks[place])
-        parent, children = gateways[node], []
+        children: list[int] = []
+        parent = gateways[node]
         if parent == self.ranks[self.me]:
             tree = list(gateways.values())
             radix = max(2, len(tree)) if self.transport.relays_once else RADIX

@@ -43,7 +43,9 @@ class Pending:
     message: Any = declare(object, visibility="readonly")
     payload: Any = declare(object, visibility="public")
     buffer: Any = declare(object, visibility="public")
-    memory: Any = declare(object, visibility="public")  # kept alive for a payload that is an address
+    memory: Any = declare(
+        object, visibility="public"
+    )  # kept alive for a payload that is an address
     nbytes: int = declare(Index, visibility="readonly")
     sender: Index
     peers: tuple
@@ -112,7 +114,9 @@ class Transport:
         self.slots_of = {rank: list(arena.slots_of[rank]) for rank in near}
         self.slots, self.free_slots = min(self.slots, arena.slots // 2), arena.free
 
-    async def carry(self, outgoing: Iterator[Any], incoming: Iterator[Any], background: bint) -> None:
+    async def carry(
+        self, outgoing: Iterator[Any], incoming: Iterator[Any], background: bint
+    ) -> None:
         """Messages are unpacked in their order, whatever order they arrive in.
 
         In a pipeline, what has been copied out of its matrix lingers on until it is delivered.
@@ -155,9 +159,8 @@ class Transport:
             self.poll()
 
     @cfunc
-    def advance(self) -> list:
+    def advance(self) -> list | None:
         """Do all that can be done now. Returns the requests to wait for, or None at the end."""
-        pending: Pending
         while True:
             sending_bytes = self.drop_finished(self.sending)
             self.drop_finished(self.passing_on)
@@ -300,7 +303,9 @@ class Transport:
         """Give an outgoing message its payload."""
         pending.payload = pending.message.source_bytes()
         if pending.payload is None:
-            pending.payload = pending.buffer = self.context.pool.take(self.backend, self.chunk_bytes)
+            pending.payload = pending.buffer = self.context.pool.take(
+                self.backend, self.chunk_bytes
+            )
             pending.message.pack(pending.buffer)
 
     @ccall
@@ -308,7 +313,9 @@ class Transport:
         """Give an incoming one a payload to land in. One to pass on must not hold up its matrix."""
         pending.payload = None if pending.peers else pending.message.target_bytes()
         if pending.payload is None:
-            pending.payload = pending.buffer = self.context.pool.take(self.backend, self.chunk_bytes)
+            pending.payload = pending.buffer = self.context.pool.take(
+                self.backend, self.chunk_bytes
+            )
 
     @ccall
     def unload(self, pending: Pending) -> None:

@@ -155,7 +155,7 @@ class MatrixView:
         )
 
     def temporary(self, layout: Layout, dtype: Any = None, row_major: Any = None) -> MatrixView:
-        """Another matrix, for the present call alone. By default it has this one's type and order."""
+        """Another matrix, for the present call alone. By default of this type and order."""
         view = self.holding(layout, {})
         view.dtype, view.conj = self.dtype if dtype is None else dtype, False
         view.row_major = self.row_major if row_major is None else row_major

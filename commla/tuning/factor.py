@@ -62,7 +62,9 @@ class FactorPlan:
         lap, extent, batches = self.block * self.grid.shape[2], min(self.work.shape), []
         start = 0
         while start < extent:
-            stop = start + lap * max(1, tapered(self.width * self.grid.shape[2], start, extent) // lap)
+            stop = start + lap * max(
+                1, tapered(self.width * self.grid.shape[2], start, extent) // lap
+            )
             batches.append(slice(start, min(extent, stop)))
             start = stop
         return batches
@@ -87,7 +89,7 @@ class FactorPlan:
         return sum(k.stop - k.start for k in self.panels(batch) if self.owner(k)[2] == layer)
 
     def solvers(self, panel: slice) -> list[int]:
-        """The grid rows that share the solving for the rows of U beside a panel. They take turns."""
+        """The grid rows that solve for the rows of U beside a panel. They take turns."""
         pr, pc, _ = self.grid.shape
         room = (self.work.shape[1] - panel.stop) // (pc * SOLVER_ASPECT * self.block)
         ways = max(1, min(pr, room))
@@ -108,12 +110,3 @@ def tapered(width: int, done: int, extent: int) -> int:
 
 def _runs(start: int, stop: int, width: int) -> list[slice]:
     return [slice(k, min(k + width, stop)) for k in range(start, stop, width)]
-
-
-FAN_IN = 4  # ranks whose rows meet on one of them, in a tournament's tree and in TSQR's
-
-
-def next_level(layout: Layout) -> Layout:
-    """For ranks that hold whole rows: the same rows, on one in FAN_IN of the ranks."""
-    count = -(-layout.rows.count // FAN_IN)
-    return Layout(layout.rows.regrouped(count), layout.cols, Owners(layout.owners.table[:count]))

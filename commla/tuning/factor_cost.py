@@ -16,7 +16,8 @@ from cython.cimports import numpy as cnp
 from cython.cimports.libc.math import INFINITY, ceil, hypot, log2, sqrt
 
 from commla.layout.staircase import stair_side
-from commla.tuning.factor import FAN_IN, LOOK_AHEAD_RATIO, SOLVER_ASPECT, Factorization
+from commla.transfer.team import FAN_IN
+from commla.tuning.factor import LOOK_AHEAD_RATIO, SOLVER_ASPECT, Factorization
 from commla.tuning.machine import Machine, margin
 from commla.tuning.matmul_cost import PACKING, PASS
 
@@ -35,7 +36,10 @@ LAPACK_SIDE = cython.declare(cython.double, 550)  # at which it factors at half 
 CACHE_LINE = cython.declare(cython.double, 64)  # a row swap moves this much for each entry
 # As C numbers:
 _PACKING, _PASS = cython.declare(cython.double, PACKING), cython.declare(cython.double, PASS)
-_RATIO, _ASPECT = cython.declare(cython.double, LOOK_AHEAD_RATIO), cython.declare(cython.double, SOLVER_ASPECT)
+_RATIO, _ASPECT = (
+    cython.declare(cython.double, LOOK_AHEAD_RATIO),
+    cython.declare(cython.double, SOLVER_ASPECT),
+)
 SHORTLIST = 3
 FAVOURITES = cython.declare(Index, 64)  # grids with the lowest floors; if they fit, no other wins
 
@@ -102,7 +106,9 @@ class CostModel:
         self.has_lapack, self.margin = not machine.gpu, margin(machine)
         self.widest_stair = stair_side(job.a.shape[0], machine.grain)
 
-    def shortlist(self, shapes: cnp.ndarray, cuts: list[tuple[int, int]], copying: float) -> list[Candidate]:
+    def shortlist(
+        self, shapes: cnp.ndarray, cuts: list[tuple[int, int]], copying: float
+    ) -> list[Candidate]:
         """The best of all grids and `(block, width)` cuts; those that fit come first.
 
         The estimate leaves out the way in and out, which candidates that follow the caller's
@@ -174,15 +180,15 @@ class CostModel:
     def floor(self, pr: float, pc: float, layers: float) -> float:
         """Seconds that no panel width can beat: the flops, the panels and their sums."""
         k = min(self.m, self.n)
-        entries = (self.m * k - k * k / 2) * (pc + layers - 2) + (
-            self.n * k - k * k / 2
-        ) * (pr - 1)
+        entries = (self.m * k - k * k / 2) * (pc + layers - 2) + (self.n * k - k * k / 2) * (pr - 1)
         return (self.products() / self.rate + entries * self.size / self.link_rate) / (
             pr * pc * layers
         )
 
     @cfunc
-    def estimate(self, pr: float, pc: float, layers: float, block: float, width: float) -> cython.void:
+    def estimate(
+        self, pr: float, pc: float, layers: float, block: float, width: float
+    ) -> cython.void:
         m, n, k, size = self.m, self.n, min(self.m, self.n), self.size
         nb, depth = min(block, k), min(width, k)
         self.stair = min(max(nb, depth / 2), self.widest_stair)
@@ -227,7 +233,12 @@ class CostModel:
         w = max(1.0, min(n - nb, (n - nb) / pc + self.pivoting * nb / 2 * (1 - 1 / pc)))
         area = h * w if self.pivoting else (h * w + self.stair * min(h, w)) / 2
         side = 1.0 if self.pivoting else 0.25  # of a typical GEMM
-        update = area * nb / rate * (1 + self.grain * (_PACKING / side * (1 / h + 1 / w) + _PASS / depth))
+        update = (
+            area
+            * nb
+            / rate
+            * (1 + self.grain * (_PACKING / side * (1 / h + 1 / w) + _PASS / depth))
+        )
         if area * self.size > CACHE_BYTES * self.threads:
             update *= 1 + STREAMED_DEPTH * STREAMED_DEPTH / (depth * depth)
         square = nb * nb * nb / rate * LAPACK_SLOWDOWN * self.grain

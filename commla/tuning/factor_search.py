@@ -32,7 +32,9 @@ LAYER_WEIGHT = 0.1  # sharing a node spares a sum little, unless all its layers 
 def plan_factorization(job: Factorization, machine: Machine, shape: GridShape | None) -> FactorPlan:
     """The fastest plan within the memory limit, on a grid of `shape` if one is given."""
     model = CostModel(job, machine)
-    candidates = model.shortlist(_shapes(job, machine, shape), _cuts(job, machine), _copying(job, machine, machine.ranks))
+    candidates = model.shortlist(
+        _shapes(job, machine, shape), _cuts(job, machine), _copying(job, machine, machine.ranks)
+    )
     if _may_gather(job, machine, shape):
         candidates.append(model.candidate(1, 1, 1, *[max(1, *job.a.shape)] * 2))
     plans: list[FactorPlan] = []
@@ -62,14 +64,19 @@ def _is_cyclic(layout: Layout | None, block: int) -> bool:
     """Whether a matrix can be factored where it lies."""
     if layout is None or not layout.owners.is_one_each:
         return False
-    return all(axis == Axis.cyclic(axis.extent, block, axis.count) for axis in (layout.rows, layout.cols))
+    return all(
+        axis == Axis.cyclic(axis.extent, block, axis.count) for axis in (layout.rows, layout.cols)
+    )
 
 
 def _copying(job: Factorization, machine: Machine, ranks: int) -> float:
     """Seconds to clear a working copy, to fill it, and perhaps to empty it."""
     passes = FRESH_SLOWDOWN + (1 + (job.out is not None)) / (2 if job.kind == "cholesky" else 1)
     nbytes = job.a.shape[0] * job.a.shape[1] * job.dtype.itemsize / ranks
-    return passes * nbytes / machine.copy_bytes_per_second + 2 * TRANSFER_MESSAGES * machine.message_seconds
+    return (
+        passes * nbytes / machine.copy_bytes_per_second
+        + 2 * TRANSFER_MESSAGES * machine.message_seconds
+    )
 
 
 def _shapes(job: Factorization, machine: Machine, shape: GridShape | None) -> Indices:

@@ -27,7 +27,11 @@ def plan_sweep(
     step = step_bytes(longest, dtype)
     whole_bytes = layout.largest_cell * dtype.itemsize
     # Each step plans a product and a solve of its own, which a small matrix cannot repay.
-    if not (width or narrow) and layout.owners.is_one_each and whole_bytes <= min(MAX_KEPT_BYTES, room // 2 - step):
+    if (
+        not (width or narrow)
+        and layout.owners.is_one_each
+        and whole_bytes <= min(MAX_KEPT_BYTES, room // 2 - step)
+    ):
         return max(1, n), whole_bytes
     width = width or WIDTH * machine.grain
     while width > MIN_WIDTH and width * width_bytes > min(room // 2, room - step):

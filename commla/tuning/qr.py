@@ -6,8 +6,9 @@ from typing import NamedTuple
 import numpy as np
 
 from commla.layout.axis import Axis
+from commla.layout.constructors import default_layout
 from commla.layout.layout import Layout, Owners
-from commla.tuning.factor import FAN_IN
+from commla.transfer.team import FAN_IN
 from commla.tuning.machine import Machine, NoRoomError
 
 PANEL_WIDTH = 128
@@ -20,7 +21,7 @@ IMBALANCE = 1.25
 class QRPlan(NamedTuple):
     width: int
     leaf_rows: int
-    workspace_bytes: int
+    grid: tuple[int, int]  # for panels
 
 
 def by_rows(shape: tuple[int, int], ranks: int) -> Layout:
@@ -47,7 +48,7 @@ def plan_qr(
 ) -> QRPlan:
     """The widest panels that fit. Without `in_place_leaves`, the kernel copies each leaf."""
     (m, n), ranks = shape, machine.ranks
-    rows = math.ceil(IMBALANCE * m / ranks) + 1
+    grid = default_layout(shape, ranks).grid
     levels = math.ceil(math.log(ranks, FAN_IN))
     # One rank takes the SVD of a square of each panel, which a small matrix cannot repay.
     usual = PANEL_WIDTH if machine.gpu or min(m, n) > 32 * PANEL_WIDTH else PANEL_WIDTH // 2
@@ -55,8 +56,12 @@ def plan_qr(
     width = min(m, n, width or (n if FAN_IN * n * ranks <= m else usual))
     while True:
         other = (SQUARES + (FAN_IN + 2) * levels) * width**2
-        if width < n or q_columns > n:  # a panel, its reflector, and that times the rest
-            other += 2 * width * (rows + max(n, q_columns))
+        rows = math.ceil(IMBALANCE * m / ranks) + 1
+        if (
+            width < n or q_columns > n
+        ):  # a panel's Q or reflector, the last, and that times the rest
+            rows = -(-m // grid[0]) + width
+            other += width * ((1 + (grid[1] > 1)) * rows + max(n, q_columns) // grid[1] + width)
         cached = max(LEAF_ASPECT * width, LEAF_BYTES // (width * itemsize))
         shortest = LEAF_ASPECT * width
         for leaf in (cached, rows) if in_place_leaves else (rows, cached, shortest):
@@ -64,7 +69,7 @@ def plan_qr(
             entries = other + 3 * width**2 * -(-rows // leaf)
             entries += 0 if in_place_leaves else 3 * min(leaf, rows) * width
             if entries * itemsize <= machine.memory_limit:
-                return QRPlan(width, max(leaf, shortest), entries * itemsize)
+                return QRPlan(width, max(leaf, shortest), grid)
         if width == 1:
             raise NoRoomError(entries * itemsize)
         width = min(PANEL_WIDTH, width // 2)

@@ -62,7 +62,7 @@ class SolvePlan:
         return self.panel_bytes + self.copy_bytes
 
     def batches(self, lower: bool, downwards: bool) -> list[Batch]:
-        """A block lies within one run of the rows and of the layers, and a batch is whole blocks."""
+        """A block lies within one run of the rows and one of the layers."""
         rows, _, inner = self.axes
         edges, spans = sorted({*rows.edges.tolist(), *inner.edges.tolist()}), []
         for start, stop in pairwise(edges):
@@ -78,7 +78,9 @@ class SolvePlan:
         for blocks in groups if downwards != lower else ():
             blocks.reverse()
         ends = ((g[0][0], g[-1][0]) if lower else (g[-1][0], g[0][0]) for g in groups)
-        return [Batch(slice(top.start, end.stop), g) for (top, end), g in zip(ends, groups, strict=True)]
+        return [
+            Batch(slice(top.start, end.stop), g) for (top, end), g in zip(ends, groups, strict=True)
+        ]
 
 
 @lru_cache(maxsize=16)
@@ -136,7 +138,9 @@ def _costed(plan: SolvePlan, job: Solve, machine: Machine) -> SolvePlan:
         nb, depth = n / blocks, max(1, width * deep / n)
         work = tall * wide * deep / 2 * gemm_slowdown(tall, wide, depth, machine.grain) / rate
         work += tall * nb * wide / 2 * (SOLVE_SLOWDOWN - 1) / layers / rate
-        steps = overhead * (BLOCK_MESSAGES * (blocks + batches) + FETCH_MESSAGES * batches * plan.moves_triangle)
+        steps = overhead * (
+            BLOCK_MESSAGES * (blocks + batches) + FETCH_MESSAGES * batches * plan.moves_triangle
+        )
         chain = bool(hops) * n * wide * (SOLVE_SLOWDOWN * nb + depth) / 2 / rate
         work += chain * (pr > 1 and width > pr * nb)  # a rank with two turns waits in between
         return math.hypot(work, chain) + steps + blocks * hops * machine.message_seconds + moving
@@ -144,7 +148,11 @@ def _costed(plan: SolvePlan, job: Solve, machine: Machine) -> SolvePlan:
     def panel_bytes(width: int) -> int:
         """This batch's and the next one's, and a conjugated copy for BLAS."""
         is_copied, depth = pr * layers > 1 or not job.is_inverse, min(width, deep)
-        return size * depth * ((2 * plan.moves_triangle + job.is_conjugated) * tall + 2 * is_copied * wide + width)
+        return (
+            size
+            * depth
+            * ((2 * plan.moves_triangle + job.is_conjugated) * tall + 2 * is_copied * wide + width)
+        )
 
     if machine.ranks == 1 and job.is_full and not job.width:  # one kernel takes it all
         plan.panel_bytes = (plan.moves_triangle + job.is_conjugated) * n * n * size
