@@ -181,4 +181,4 @@ def factor_on_grid(A: MatrixView, place: Place, plan: FactorPlan, mask: RowMask)
             perform(product_pieces(backend, L21, U[:, :ahead], A22[:, :ahead]))
             update = product_pieces(backend, L21, U[:, ahead:], A22[:, ahead:])
             L, steps = look_ahead(factor_batch(batches[number]), update, backend)
-            del U, L21  # before the next are allocated
+            del U, L21, update  # before the next are allocated

@@ -108,6 +108,7 @@ def _run_rounds(
             a, b = look_ahead(operands(following, a, b), work, C.backend)
         else:
             perform(work)
+        del work  # which holds the last operands, and the tile
         if now.last and plan.sums_in_nodes:
             tile = _summed_in_nodes(tile)
         if now.last and not plan.direct:

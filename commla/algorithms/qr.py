@@ -36,8 +36,8 @@ def qr(
     if plan.width == n and inner * form_q <= n:
         return _tall(A, inner, plan, form_q, overwrite)
 
-    def cyclic(*shape: int) -> Layout:
-        return block_cyclic(shape, plan.width, plan.grid)
+    def cyclic(m: int, n: int) -> Layout:
+        return block_cyclic((m, n), plan.width, plan.grid)
 
     work, R = _working_copy(A, cyclic(m, n), overwrite), _zeros(A, cyclic(inner, n))
     Q = _identity(A, cyclic(m, inner)) if form_q else None
@@ -158,7 +158,9 @@ def _working_copy(A: MatrixView, layout: Layout, overwrite: bool) -> MatrixView:
 
 def _zeros(like: MatrixView, layout: Layout) -> MatrixView:
     with allocating(like.context, layout):
-        return like.new(layout, zeroed=True)
+        M = like.new(layout)
+    M.scale(0)  # now, on all ranks at once: each would else stop for its new pages in its own turn
+    return M
 
 
 def _identity(like: MatrixView, layout: Layout) -> MatrixView:

@@ -174,7 +174,7 @@ class Team:
             await self.add(self.round(), array, None, rank, rank, (parent,), False)
 
     async def allreduce(self, array: Array, root: Index) -> None:
-        """Every rank's array becomes the sum. A small team shares a large one out, from `root` on."""
+        """Every rank's array becomes the sum. A small team shares out a large one."""
         width, ways = array.shape[1], min(self.size, array.nbytes // SHARE_BYTES)
         if ways < 2 or self.size > 2 * RADIX:
             await self.sum(array, root)
@@ -202,7 +202,8 @@ class Team:
 
         Returns the seats at each meeting that this rank hosts, and then its own host, if any.
         """
-        seat, stride, meetings = (self.me - root) % self.size, declare(Index, 1), []
+        seat, stride = (self.me - root) % self.size, declare(Index, 1)
+        meetings: list[Seats] = []
         heights = heights[root:] + heights[:root]
         while stride < self.size:
             if behind := seat % (stride * FAN_IN):

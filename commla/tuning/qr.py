@@ -51,7 +51,7 @@ def plan_qr(
     grid = default_layout(shape, ranks).grid
     levels = math.ceil(math.log(ranks, FAN_IN))
     # One rank takes the SVD of a square of each panel, which a small matrix cannot repay.
-    usual = PANEL_WIDTH if machine.gpu or min(m, n) > 32 * PANEL_WIDTH else PANEL_WIDTH // 2
+    usual = PANEL_WIDTH if machine.gpu or min(m, n) > 16 * PANEL_WIDTH else PANEL_WIDTH // 2
     # One panel leaves all of R on one rank, which is fair only if R is small beside its share.
     width = min(m, n, width or (n if FAN_IN * n * ranks <= m else usual))
     while True:
