@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from commla.layout.axis import Indices, digest_of
 
+STRIP_MESSAGES = 8
 TAPER = 2  # how much less each further tier gives a rank, unless the user says
 
 
@@ -18,6 +19,7 @@ class Rates(NamedTuple):
     copy_bandwidth: float = 10e9  # bytes a second, as are all bandwidths
     message_seconds: float = 10e-6  # a rank's own time for a message, with cold caches
     node_bandwidth: float = 5e9  # packed, handed over and unpacked between two ranks of a node
+    memory_bandwidth: float = 40e9  # the same, for all ranks of a node together
     link_bandwidth: float = 12.5e9  # out of a node, for all its ranks together
     link_latency: float = 2e-6
     gpu_flops: float = 50e12
@@ -66,7 +68,8 @@ class Topology:
         self.group_sizes = 1, *(int(np.bincount(groups).max()) for groups in self.groups)
 
         # By distance. All ranks of a group share its link, and the slowest link sets the pace.
-        costs, latencies = [0, 1 / rates.node_bandwidth], [0.0, 0.0]
+        near = min(rates.node_bandwidth, rates.memory_bandwidth / self.group_sizes[1])
+        costs, latencies = [0, 1 / near], [0.0, 0.0]
         share = rates.link_bandwidth / self.group_sizes[1] * TAPER
         for tier, size in zip(tiers, self.group_sizes[1:], strict=True):
             share = tier.bandwidth / size if tier.bandwidth else share / TAPER
@@ -76,6 +79,8 @@ class Topology:
         self.seconds_per_byte = tuple(map(float, costs))
         self.latencies = tuple(map(float, latencies))
         self.diameter = 1 + sum(bool(groups.any()) for groups in self.groups)
+        # A strip of a pipelined broadcast stays on the link far longer than a rank handles it.
+        self.strip_bytes = int(STRIP_MESSAGES * rates.message_seconds / costs[2]) + 1
         self._digest = hash(
             (digest_of(self.groups), *self.seconds_per_byte, *self.latencies, *rates)
         )

@@ -8,6 +8,7 @@ Compiled, as each step makes several of these.
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -119,6 +120,8 @@ class Team:
     transport: Any
     backend: Backend
     chunk_bytes: Index
+    node_count: Index
+    long_bytes: Index  # from which an array goes down a chain, in strips
     row_major: bint
     routes: dict
 
@@ -129,6 +132,9 @@ class Team:
         self.nodes = resolved.topology.nodes.take(ranks).tolist()
         self.transport, self.backend, self.row_major = transport, M.backend, M.row_major
         self.chunk_bytes, self.routes = resolved.chunk_bytes, {}
+        self.node_count, self.long_bytes = len(set(self.nodes)), sys.maxsize
+        if self.node_count > 2 and not transport.relays_once:
+            self.long_bytes = self.node_count * resolved.topology.strip_bytes
 
     def nothing(self) -> Round:
         return self.round()
@@ -145,8 +151,11 @@ class Team:
         """With `rows`, their source side in the root's array becomes their target in the others."""
         if self.size == 1:
             return self.round()
-        parent, children = self.route(root)
-        return self.add(self.round(), array, rows, self.ranks[root], parent, children, False)
+        nbytes: Index = array.nbytes if rows is None else size_of(rows) * array[:1].nbytes
+        is_long: bint = nbytes >= self.long_bytes
+        parent, children = self.route(root, is_long)
+        most = max(self.long_bytes, nbytes // 2) // self.node_count if is_long else 0
+        return self.add(self.round(), array, rows, self.ranks[root], parent, children, False, most)
 
     def gather(self, array: Array, stack: Array, edges: list[int], root: Index) -> Round:
         """Each rank's array becomes the rows between its two edges of the root's stack."""
@@ -166,7 +175,7 @@ class Team:
         """The root's array becomes the sum. The others may become partial sums."""
         if self.size == 1:
             return
-        (parent, children), rank, terms = self.route(root), self.ranks[self.me], self.round()
+        (parent, children), rank, terms = self.route(root, False), self.ranks[self.me], self.round()
         for child in children[::-1]:
             self.add(terms, array, None, child, child, (), True)
         await terms
@@ -243,6 +252,7 @@ class Team:
         sender: Index,
         peers: tuple,
         adds: bint,
+        most_bytes: Index = 0,
     ) -> Round:
         """Cut an array into strips that fit a buffer, in the order of memory."""
         is_own: bint = sender == self.ranks[self.me]
@@ -253,8 +263,9 @@ class Team:
         itemsize = cast(Index, array.itemsize)
         if not (height and width):
             return messages
-        line = min(width if self.row_major else height, self.chunk_bytes // itemsize)
-        lines = self.chunk_bytes // itemsize // line
+        most = max(1, min(self.chunk_bytes, most_bytes or self.chunk_bytes) // itemsize)
+        line = min(width if self.row_major else height, most)
+        lines = most // line
         down, across = lines if self.row_major else line, line if self.row_major else lines
         for j in range((width + across - 1) // across):
             for i in range((height + down - 1) // down):
@@ -275,13 +286,14 @@ class Team:
         return messages
 
     @cfunc
-    def route(self, root: Index) -> tuple:
+    def route(self, root: Index, is_chain: bint) -> tuple:
         """This rank's parent, or itself at the root, and its children: the farthest first.
 
-        Each node's first rank from the root on is its gateway. The gateways form a k-nomial tree.
+        Each node's first rank from the root on is its gateway. The gateways form a k-nomial tree,
+        or a chain, which puts a long array on each link only once.
         """
-        if root in self.routes:
-            return self.routes[root]
+        if (known := self.routes.get(2 * root + is_chain)) is not None:
+            return known
         gateways, neighbours, node = {}, [], self.nodes[self.me]
         for turn in range(self.size):
             place = (root + turn) % self.size
@@ -291,8 +303,11 @@ class Team:
                 neighbours.append(self.ranks[place])
         children: list[int] = []
         parent = gateways[node]
-        if parent == self.ranks[self.me]:
-            tree = list(gateways.values())
+        tree = list(gateways.values())
+        if parent == self.ranks[self.me] and is_chain:
+            number = cast(Index, tree.index(parent))
+            parent, children = tree[max(0, number - 1)], tree[number + 1 : number + 2] + neighbours
+        elif parent == self.ranks[self.me]:
             radix = max(2, len(tree)) if self.transport.relays_once else RADIX
             number, stride = cast(Index, tree.index(parent)), declare(Index, 1)
             while stride < len(tree) and number % (stride * radix) == 0:
@@ -300,7 +315,7 @@ class Team:
                 stride *= radix
             parent = tree[number - number % (stride * radix)]
             children += neighbours
-        self.routes[root] = route = parent, tuple(children)
+        self.routes[2 * root + is_chain] = route = parent, tuple(children)
         return route
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from cython import Py_ssize_t as Index
 from cython import bint, cast, cclass, cfunc, p_Py_ssize_t
 from cython.cimports import numpy as cnp
-from cython.cimports.libc.math import INFINITY, ceil, hypot, log2, sqrt
+from cython.cimports.libc.math import INFINITY, ceil, hypot, log2, pow, sqrt
 
 from commla.layout.staircase import stair_side
 from commla.transfer.team import FAN_IN
@@ -24,9 +24,9 @@ from commla.tuning.matmul_cost import PACKING, PASS
 cnp.import_array()
 
 # Python's time with cold caches, in messages: for any panel, and more for one with pivots.
-STEP_MESSAGES, PIVOT_MESSAGES = cython.declare(cython.double, 3), cython.declare(cython.double, 6)
+STEP_MESSAGES, PIVOT_MESSAGES = cython.declare(cython.double, 2), cython.declare(cython.double, 3)
 PANEL_SLOWDOWN = cython.declare(cython.double, 2)  # a triangular solve's flops against GEMM's
-LAPACK_SLOWDOWN = cython.declare(cython.double, 4)  # and those of a panel's factorization
+LAPACK_SLOWDOWN = cython.declare(cython.double, 3)  # and those of a panel's factorization
 SAMPLES = cython.declare(Index, 4)  # steps, evenly spread, whose costs stand for all
 CACHE_BYTES = cython.declare(cython.double, 32 << 20)  # a larger local matrix comes from memory,
 STREAMED_DEPTH = cython.declare(
@@ -53,9 +53,8 @@ class Candidate(NamedTuple):
     block: int
     width: int
     stair: int
-    seconds: float  # with no data moving
+    seconds: float
     moved_bytes: float  # in all
-    busiest_bytes: float  # on the critical path
     panel_bytes: float  # that a rank holds at once
     copy_bytes: float  # a rank's share of the full-size copies that are not the result
 
@@ -73,7 +72,12 @@ class CostModel:
     n: float
     size: float
     rate: float
-    link_rate: float
+    node_cost: float  # seconds for a byte
+    link_cost: float
+    cost: float  # of one along the sides of the present grid
+    far: float  # the share of those bytes that leave their node
+    per_node: float
+    strip_bytes: float
     copy_rate: float
     overhead: float
     latency: float
@@ -85,7 +89,6 @@ class CostModel:
     stair: float
     seconds: float
     moved: float
-    busiest: float
     panels: float
     copies: float
 
@@ -96,10 +99,9 @@ class CostModel:
             max(1, job.a.shape[1]),
             job.dtype.itemsize,
         )
-        self.rate, self.link_rate = (
-            machine.products_per_second(job.dtype),
-            machine.link_bytes_per_second,
-        )
+        self.rate, topology = machine.products_per_second(job.dtype), machine.topology
+        self.node_cost, self.link_cost = topology.seconds_per_byte[1], 1 / machine.link_bytes_per_second
+        self.per_node, self.strip_bytes = topology.group_sizes[1], topology.strip_bytes
         self.copy_rate, self.latency = machine.copy_bytes_per_second, machine.message_seconds
         self.overhead = machine.topology.rates.message_seconds
         self.limit, self.threads, self.grain = machine.memory_limit, machine.threads, machine.grain
@@ -142,14 +144,15 @@ class CostModel:
                 continue
             if place >= FAVOURITES and bars[2] < INFINITY and not may_follow:
                 continue
+            self.cost = self.likely_cost(pr, pc, layers)
             for block, width in cuts:
                 follows: bint = may_follow and (pr == 1 or block == blocks[0])
                 follows = follows and (pc == 1 or block == blocks[1])
                 stays: bint = follows and may_stay and is_scratch
                 self.estimate(pr, pc, layers, block, width)
-                if self.seconds > to_beat and not stays:
+                seconds = self.seconds
+                if seconds > to_beat and not stays:
                     continue
-                seconds: float = self.seconds + self.busiest / self.link_rate
                 workspace: float = self.panels + (0 if stays else self.copies)
                 if stays and workspace <= self.limit:
                     to_beat = min(to_beat, self.margin * seconds - copying)
@@ -166,10 +169,20 @@ class CostModel:
         chosen = dict.fromkeys([entry[2:] for entry in lists[0] + lists[1] + lists[2]])
         return [self.candidate(*entry) for entry in chosen]
 
-    def candidate(self, pr: int, pc: int, layers: int, block: int, width: int) -> Candidate:
+    def candidate(
+        self, pr: int, pc: int, layers: int, block: int, width: int, seconds_per_byte: float = 0
+    ) -> Candidate:
+        """`seconds_per_byte` is along the grid's sides, if its ranks have been placed."""
+        self.cost = seconds_per_byte or self.likely_cost(pr, pc, layers)
         self.estimate(pr, pc, layers, block, width)
-        costs = [self.seconds, self.moved, self.busiest, self.panels, self.copies]
+        costs = [self.seconds, self.moved, self.panels, self.copies]
         return Candidate(pr, pc, layers, block, width, int(self.stair), *costs)
+
+    @cfunc
+    def likely_cost(self, pr: float, pc: float, layers: float) -> float:
+        """Of a byte, if each node holds a square or a cube of the grid."""
+        sides: float = max(1, (pr > 1) + (pc > 1) + (layers > 1))
+        return self.node_cost + (self.link_cost - self.node_cost) / pow(self.per_node, 1 / sides)
 
     @cfunc
     def products(self) -> float:
@@ -181,9 +194,8 @@ class CostModel:
         """Seconds that no panel width can beat: the flops, the panels and their sums."""
         k = min(self.m, self.n)
         entries = (self.m * k - k * k / 2) * (pc + layers - 2) + (self.n * k - k * k / 2) * (pr - 1)
-        return (self.products() / self.rate + entries * self.size / self.link_rate) / (
-            pr * pc * layers
-        )
+        moving = entries * self.size * self.likely_cost(pr, pc, layers)
+        return max(self.products() / self.rate, moving) / (pr * pc * layers)
 
     @cfunc
     def estimate(
@@ -192,7 +204,9 @@ class CostModel:
         m, n, k, size = self.m, self.n, min(self.m, self.n), self.size
         nb, depth = min(block, k), min(width, k)
         self.stair = min(max(nb, depth / 2), self.widest_stair)
-        self.seconds = self.moved = self.busiest = 0
+        self.seconds = self.moved = 0
+        dearer = self.link_cost - self.node_cost
+        self.far = (self.cost - self.node_cost) / dearer if dearer > 0 else self.per_node == 1
         steps = ceil(k / nb)
         samples = cast(Index, min(steps, SAMPLES))
         for sample in range(samples):
@@ -244,39 +258,56 @@ class CostModel:
         square = nb * nb * nb / rate * LAPACK_SLOWDOWN * self.grain
         solve, down, across = PANEL_SLOWDOWN * nb * nb / 2 / rate, _hops(pr), _hops(pc)
 
-        # What the panel's owners do, what each rank of its layer does, and the hops in between.
-        hops = across + _hops(layers)
-        panel = h * nb * entry * (2 + min(layers - 1, 3)) + (pc + layers) * self.overhead / 2
-        shared: float = h * nb * entry * (pc > 1) + w * nb * entry * (1 + (pr > 1))
+        # What the panel's owners do, what each rank of its layer does, and what all wait for.
+        hops, tall, wide = across + _hops(layers), h * nb, w * nb
+        link = self.size * self.link_cost * self.far  # a node's link serves only its few senders
+        panel: float = tall * entry * (1 + min(layers, 4)) + (pc + layers) * self.overhead / 4
+        shared: float = tall * entry * (pc > 1) + wide * entry * (pr > 1 or not self.pivoting)
+        exposed: float = 0
+        waiting: float = link * tall * (min(2, self.serial(pc, tall)) + self.serial(layers, 0))
         moved: float = (m - nb) * (pc + layers - 2) + (n - nb) * (pr - 1) + nb * (pr - 1)
         if self.pivoting:
             ways = max(1.0, min(pr, w / nb / _ASPECT))
-            panel += LAPACK_SLOWDOWN * h * nb * nb / 2 / rate + PIVOT_MESSAGES * self.overhead
+            panel += LAPACK_SLOWDOWN * tall * nb / 2 / rate + PIVOT_MESSAGES * self.overhead
             if pr > 1:
-                panel += h * solve + down * (2 * square + 3 * PIVOT_MESSAGES * self.overhead)
-                hops += 4 * down
-            # The pivot rows are gathered, solved and sent out again, and nothing hides that.
-            exposed: float = w / ways * solve + (pr > 1) * (1 + down + ways) * 2 * self.latency
-            exposed += (layers > 1) * _hops(layers) * self.latency * 2 * layers
-            shared += exposed + PIVOT_MESSAGES * self.overhead
-            swaps = 2 * w * nb / pr * CACHE_LINE / self.copy_rate
+                panel += h * solve + down * (square + 3 * PIVOT_MESSAGES * self.overhead)
+                panel += (hops + 4 * down) * self.latency
+                panel += link * nb * nb * (2 * self.serial(pr, 0) + self.serial(pc, 0))
+                exposed += (2 + down + ways) * 2 * self.latency + wide * entry
+                exposed += link * wide / ways * (1 + max(ways - 1, self.serial(pr, wide / ways)))
+            # The pivot rows are summed, gathered, solved and sent out again, with nothing beside.
+            exposed += w / ways * solve + PIVOT_MESSAGES * self.overhead
+            exposed += 2 * wide / pr * CACHE_LINE / self.copy_rate
+            exposed += _hops(layers) * 4 * self.latency + link * wide / pr * (layers - 1)
             moved += (n - nb) * (layers - 1 / pr) + nb * (pc * (1 + (pr > 1) * ways) + 2 * pr - 4)
         else:
             panel += square / 3 + h * solve
-            hops, swaps = hops + 2 * down, 0
+            hops += 2 * down
+            copies: float = self.serial(pr, wide)  # of which several roots may send their shares
+            copies = max(min(1, copies), copies * _gcd(pr, pc) / pr)
+            waiting += link * (nb * nb * self.serial(pr, 0) + wide * copies)
             shared += (pr > 1) * pr / _gcd(pr, pc) * self.overhead
-        fixed = STEP_MESSAGES * self.overhead * (1 + 2 * nb / depth)  # more for each update
-        work: float = (update + shared + panel / pc) / layers + swaps + fixed
+        moved = max(0.0, moved) * nb
+        fixed: float = STEP_MESSAGES * self.overhead * (1 + 2 * nb / depth)  # more for each update
         # A batch's own columns are updated before it, and within it by narrow products.
-        narrow = h * nb * (depth - nb) / 2 / rate
-        work += narrow * self.grain * _PACKING / nb / pc / layers
-        chain: float = panel + shared / layers + fixed + hops * 2 * self.latency
-        chain += narrow + h * nb * depth / min(pc, depth / nb * layers) / rate
-        self.seconds += count * (work if pc * layers == 1 else _knee(work, chain))
-        moved = max(0.0, moved) * nb * self.size * count
-        self.moved += moved
-        # What an average rank receives, and what the chain waits for.
-        self.busiest += moved / (pr * pc * layers) + count * (across > 0) * h * nb * self.size / 8
+        narrow = tall * (depth - nb) / 2 / rate
+        work: float = (update + shared + (panel + narrow * self.grain * _PACKING / nb) / pc) / layers
+        chain: float = panel + shared + waiting + hops * self.latency + narrow
+        chain += tall * depth / min(pc, depth / nb * layers) / rate
+        if pc * layers > 1:
+            work = _knee(_knee(work, moved * self.size * self.cost / (pr * pc * layers)), chain)
+        else:
+            work += waiting
+        self.seconds += count * (work + exposed + fixed)
+        self.moved += count * moved * self.size
+
+    @cfunc
+    def serial(self, ranks: float, entries: float) -> float:
+        """How many copies of an array follow each other on a link, until a team has it."""
+        nodes = 1 + self.far * (ranks - 1)
+        if nodes > 2 and entries * self.size >= nodes * self.strip_bytes:
+            return 1.5  # down a chain, in strips
+        return min(nodes - 1, 3 * _hops(nodes))
 
 
 @cfunc

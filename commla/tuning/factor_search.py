@@ -39,10 +39,10 @@ def plan_factorization(job: Factorization, machine: Machine, shape: GridShape | 
         candidates.append(model.candidate(1, 1, 1, *[max(1, *job.a.shape)] * 2))
     plans: list[FactorPlan] = []
     placed: dict[object, list[_Placement]] = {}  # candidates may differ only in their width
-    to_beat, least_cost = math.inf, machine.topology.seconds_per_byte[1]
-    for candidate in sorted(candidates, key=lambda c: c.seconds + c.busiest_bytes * least_cost):
-        # Placing a grid takes time, so leave out those that would lose wherever their ranks were.
-        least = candidate.seconds + candidate.busiest_bytes * least_cost
+    to_beat = math.inf
+    for candidate in sorted(candidates, key=lambda c: c.seconds):
+        # Placing a grid takes time, so leave out those that are unlikely to win.
+        least = candidate.seconds
         if least > to_beat:
             break
         stays = candidate[:3] == (*job.a.grid, 1) and _is_cyclic(job.scratch, candidate.block)
@@ -51,7 +51,8 @@ def plan_factorization(job: Factorization, machine: Machine, shape: GridShape | 
         if (key := candidate[:4]) not in placed:
             placed[key] = _placed(job, machine.topology, candidate[:3], candidate.block, stays)
         for placement in placed[key]:
-            plans.append(plan := _costed(job, machine, candidate, placement))
+            exact = model.candidate(*candidate[:5], placement.seconds_per_byte)
+            plans.append(plan := _costed(job, machine, exact, placement))
             if plan.workspace_bytes <= machine.memory_limit:
                 to_beat = min(to_beat, margin(machine) * plan.seconds)
     best = best_plan(plans, machine)
@@ -151,10 +152,9 @@ def _costed(
 ) -> FactorPlan:
     """Add the way in and out to an estimate."""
     pr, pc, _, block, width, stair = candidate[:6]
-    seconds, total, busiest_bytes, panel_bytes, copy_bytes = candidate[6:]
+    seconds, total, panel_bytes, copy_bytes = candidate[6:]
     grid, work, ways, seconds_per_byte = placement
     entry_bytes = job.dtype.itemsize / (2 if job.kind == "cholesky" else 1)  # a triangle is half
-    seconds += busiest_bytes * seconds_per_byte
     for way in ways:
         total += entry_bytes * way.total
         seconds += entry_bytes * way.seconds_per_byte

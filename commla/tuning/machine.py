@@ -14,7 +14,7 @@ import numpy as np
 from commla.layout.topology import Topology
 
 FRESH_SLOWDOWN = 3  # of the first write to new memory, which faults each page in
-SLOW_LINK = 0.2  # of the bandwidth within a node
+SLOW_LINK = 0.5  # of the bandwidth within a node
 GPU_GRAIN = 8  # a GPU needs a GEMM with sides this many times longer to be as efficient
 
 

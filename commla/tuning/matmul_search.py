@@ -17,6 +17,7 @@ from commla.tuning.placement import placements
 
 SEARCH_SECONDS = 1e-3  # a smaller gain would not repay the costing of another candidate
 STAYING_SECONDS = 100e-6  # nor of one that leaves an operand in place, which is cheaper
+SEARCH_SHARE = 0.05  # of its time, that a fair plan spends on looking for a better one
 SEARCH_RANKS = 1 << 14  # candidates times ranks: costing one takes time in proportion to the ranks
 
 
@@ -28,7 +29,8 @@ def plan_matmul(job: Product, machine: Machine, shape: GridShape | None) -> Matm
     def could_gain(floor: float, enough: float = SEARCH_SECONDS) -> bool:
         if not plans or (best := best_plan(plans, machine)).workspace_bytes > machine.memory_limit:
             return True
-        return best.seconds > max(1.02 * floor, floor + enough)
+        is_repaid = len(plans) * enough <= SEARCH_SHARE * best.seconds
+        return best.seconds > max(1.02 * floor, floor + enough) and (is_repaid or best.seconds > 1.5 * floor)
 
     flops = math.prod(job.a.shape) * job.b.shape[1] / machine.ranks
     least = flops / machine.products_per_second(job.dtype)

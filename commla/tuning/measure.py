@@ -44,6 +44,7 @@ def measured_rates(context: Context) -> dict[str, float]:
         nodes = np.split(by_node, np.bincount(topology.nodes).cumsum()[:-1])
         neighbours = np.concatenate([np.roll(node, 1) for node in nodes])
         rates["node_bandwidth"] = A.nbytes / _shift_seconds(A, B, by_node, neighbours)
+        rates["memory_bandwidth"] = topology.group_sizes[1] * rates["node_bandwidth"]
     if topology.node_count > 1:
         size = topology.group_sizes[1]
         strangers = np.roll(by_node, size)
