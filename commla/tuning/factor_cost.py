@@ -18,7 +18,7 @@ from cython.cimports.libc.math import INFINITY, ceil, hypot, log2, pow, sqrt
 from commla.layout.staircase import stair_side
 from commla.transfer.team import FAN_IN
 from commla.tuning.factor import LOOK_AHEAD_RATIO, SOLVER_ASPECT, Factorization
-from commla.tuning.machine import Machine, margin
+from commla.tuning.machine import Machine
 from commla.tuning.matmul_cost import PACKING, PASS
 
 cnp.import_array()
@@ -40,6 +40,7 @@ _RATIO, _ASPECT = (
     cython.declare(cython.double, LOOK_AHEAD_RATIO),
     cython.declare(cython.double, SOLVER_ASPECT),
 )
+THRIFT = 0.25  # so twice the bytes must save a sixth of the time
 SHORTLIST = 3
 FAVOURITES = cython.declare(Index, 64)  # grids with the lowest floors; if they fit, no other wins
 
@@ -82,7 +83,7 @@ class CostModel:
     overhead: float
     latency: float
     limit: float
-    margin: float
+    thrift: float
     threads: float
     grain: float
     widest_stair: float
@@ -105,32 +106,27 @@ class CostModel:
         self.copy_rate, self.latency = machine.copy_bytes_per_second, machine.message_seconds
         self.overhead = machine.topology.rates.message_seconds
         self.limit, self.threads, self.grain = machine.memory_limit, machine.threads, machine.grain
-        self.has_lapack, self.margin = not machine.gpu, margin(machine)
+        self.has_lapack, self.thrift = not machine.gpu, THRIFT if machine.spares_bytes else 0
         self.widest_stair = stair_side(job.a.shape[0], machine.grain)
 
     def shortlist(
-        self, shapes: cnp.ndarray, cuts: list[tuple[int, int]], copying: float
+        self, shapes: cnp.ndarray, cuts: list[tuple[int, int]], copying: float, to_beat: float
     ) -> list[Candidate]:
-        """The best of all grids and `(block, width)` cuts; those that fit come first.
+        """The best of all grids and `(block, width)` cuts for a working copy; those that fit first.
 
-        The estimate leaves out the way in and out, which candidates that follow the caller's
-        layout are spared, wholly or in part: they get shortlists of their own. A working copy takes
-        at least `copying` seconds, which it must gain over staying in place.
+        The copy takes at least `copying` seconds. Candidates that follow the caller's layout are
+        spared much of the way in and out, and so get a shortlist of their own.
         """
-        a, is_scratch = self.job.a, cast(bint, self.job.a == self.job.scratch)
-        (rows, cols), (row_block, col_block) = a.grid, (a.rows.block, a.cols.block)
-        lists: list[list] = [[], [], []]  # staying in place, following, and any
-        counts = cython.declare("Py_ssize_t[2]", [rows, cols])
+        a = self.job.a
+        counts = cython.declare("Py_ssize_t[2]", [a.grid[0], a.grid[1]])
+        blocks = cython.declare("Py_ssize_t[2]", [a.rows.block or 0, a.cols.block or 0])
+        lists: list[list] = [[], []]  # following, and any
+        bars = cython.declare("double[2]", [to_beat, to_beat])
         floors = cast(cnp.ndarray, np.empty(shapes.shape[0]))
         for x in range(shapes.shape[0]):
             sides = cast(p_Py_ssize_t, shapes.data) + 3 * x
             cast(cython.p_double, floors.data)[x] = self.floor(sides[0], sides[1], sides[2])
-            if is_scratch and (sides[0], sides[1], sides[2]) == (counts[0], counts[1], 1):
-                cast(cython.p_double, floors.data)[x] = 0  # it goes first, to set the bar
         order = cast(cnp.ndarray, floors.argsort(kind="stable"))
-        to_beat: float = INFINITY
-        bars = cython.declare("double[3]", [INFINITY, INFINITY, INFINITY])
-        blocks = cython.declare("Py_ssize_t[2]", [row_block or 0, col_block or 0])
         block: Index
         width: Index
         for place in range(shapes.shape[0]):
@@ -138,35 +134,25 @@ class CostModel:
             sides = cast(p_Py_ssize_t, shapes.data) + 3 * x
             pr, pc, layers = sides[0], sides[1], sides[2]
             may_follow: bint = counts[0] % pr == 0 and counts[1] % pc == 0
-            may_stay: bint = counts[0] == pr and counts[1] == pc and layers == 1
-            least: float = cast(cython.p_double, floors.data)[x]
-            if least > min(to_beat, bars[0 if may_stay else 1 if may_follow else 2]):
+            if cast(cython.p_double, floors.data)[x] > bars[0 if may_follow else 1]:
                 continue
-            if place >= FAVOURITES and bars[2] < INFINITY and not may_follow:
+            if place >= FAVOURITES and bars[1] < INFINITY and not may_follow:
                 continue
             self.cost = self.likely_cost(pr, pc, layers)
             for block, width in cuts:
                 follows: bint = may_follow and (pr == 1 or block == blocks[0])
                 follows = follows and (pc == 1 or block == blocks[1])
-                stays: bint = follows and may_stay and is_scratch
                 self.estimate(pr, pc, layers, block, width)
-                seconds = self.seconds
-                if seconds > to_beat and not stays:
-                    continue
-                workspace: float = self.panels + (0 if stays else self.copies)
-                if stays and workspace <= self.limit:
-                    to_beat = min(to_beat, self.margin * seconds - copying)
-                for which in range(0 if follows and may_stay else 1 if follows else 2, 3):
-                    if seconds >= bars[which]:
+                score = self.score(self.seconds + copying, self.moved)
+                for which in range(0 if follows else 1, 2):
+                    if score >= bars[which]:
                         continue
-                    best = lists[which]
-                    insort(
-                        best, (max(workspace, self.limit), seconds, pr, pc, layers, block, width)
-                    )
+                    best, workspace = lists[which], max(self.panels + self.copies, self.limit)
+                    insort(best, (workspace, score, pr, pc, layers, block, width))
                     del best[SHORTLIST:]
                     if len(best) == SHORTLIST and best[-1][0] <= self.limit:
                         bars[which] = best[-1][1]
-        chosen = dict.fromkeys([entry[2:] for entry in lists[0] + lists[1] + lists[2]])
+        chosen = dict.fromkeys([entry[2:] for entry in lists[0] + lists[1]])
         return [self.candidate(*entry) for entry in chosen]
 
     def candidate(
@@ -177,6 +163,11 @@ class CostModel:
         self.estimate(pr, pc, layers, block, width)
         costs = [self.seconds, self.moved, self.panels, self.copies]
         return Candidate(pr, pc, layers, block, width, int(self.stair), *costs)
+
+    @cython.ccall
+    def score(self, seconds: float, nbytes: float) -> float:
+        """What the planner minimises. Bytes count where they can contend for links or memory."""
+        return seconds * pow(1 + nbytes / (self.m * self.n * self.size), self.thrift)
 
     @cfunc
     def likely_cost(self, pr: float, pc: float, layers: float) -> float:
@@ -191,11 +182,12 @@ class CostModel:
 
     @cfunc
     def floor(self, pr: float, pc: float, layers: float) -> float:
-        """Seconds that no panel width can beat: the flops, the panels and their sums."""
+        """A score that no panel width can beat: the flops, the panels and their sums."""
         k = min(self.m, self.n)
         entries = (self.m * k - k * k / 2) * (pc + layers - 2) + (self.n * k - k * k / 2) * (pr - 1)
         moving = entries * self.size * self.likely_cost(pr, pc, layers)
-        return max(self.products() / self.rate, moving) / (pr * pc * layers)
+        seconds = max(self.products() / self.rate, moving) / (pr * pc * layers)
+        return self.score(seconds, entries * self.size)
 
     @cfunc
     def estimate(

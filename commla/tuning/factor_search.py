@@ -15,7 +15,7 @@ from commla.layout.topology import Topology
 from commla.tuning.factor import Factorization, FactorPlan
 from commla.tuning.factor_cost import Candidate, CostModel
 from commla.tuning.flow import Flow, flow
-from commla.tuning.machine import FRESH_SLOWDOWN, Machine, NoRoomError, best_plan, margin
+from commla.tuning.machine import FRESH_SLOWDOWN, Machine, NoRoomError
 from commla.tuning.placement import placements
 
 BLOCKS = (16, 32, 64, 128, 256)
@@ -32,38 +32,48 @@ LAYER_WEIGHT = 0.1  # sharing a node spares a sum little, unless all its layers 
 def plan_factorization(job: Factorization, machine: Machine, shape: GridShape | None) -> FactorPlan:
     """The fastest plan within the memory limit, on a grid of `shape` if one is given."""
     model = CostModel(job, machine)
-    candidates = model.shortlist(
-        _shapes(job, machine, shape), _cuts(job, machine), _copying(job, machine, machine.ranks)
-    )
+    cuts, to_beat = _cuts(job, machine), math.inf
+    plans: list[FactorPlan] = []
+
+    def consider(sides: GridShape, block: int, width: int, placement: _Placement) -> None:
+        nonlocal to_beat
+        candidate = model.candidate(*sides, block, width, placement.seconds_per_byte)
+        plans.append(plan := _costed(job, machine, candidate, placement))
+        if plan.workspace_bytes <= machine.memory_limit:
+            to_beat = min(to_beat, model.score(plan.seconds, plan.total_bytes))
+
+    # Staying in place comes first. Placing a grid takes time, so only likely winners follow.
+    own = (*job.a.grid, 1)
+    if job.scratch is not None and shape in (None, own) and job.scratch == job.a:
+        grid = Grid(job.a.ranks[:, :, None])
+        staying = _Placement(grid, job.a, [], _panel_seconds_per_byte(grid, machine.topology))
+        blocks = {block for block in dict(cuts) if _is_cyclic(job.a, block)}
+        for cut in cuts:
+            if cut[0] in blocks:
+                consider(own, *cut, staying)
+    copying = _copying(job, machine, machine.ranks)
+    candidates = model.shortlist(_shapes(job, machine, shape), cuts, copying, to_beat)
     if _may_gather(job, machine, shape):
         candidates.append(model.candidate(1, 1, 1, *[max(1, *job.a.shape)] * 2))
-    plans: list[FactorPlan] = []
     placed: dict[object, list[_Placement]] = {}  # candidates may differ only in their width
-    to_beat = math.inf
-    for candidate in sorted(candidates, key=lambda c: c.seconds):
-        # Placing a grid takes time, so leave out those that are unlikely to win.
-        least = candidate.seconds
-        if least > to_beat:
-            break
-        stays = candidate[:3] == (*job.a.grid, 1) and _is_cyclic(job.scratch, candidate.block)
-        if not stays and least + _copying(job, machine, math.prod(candidate[:3])) > to_beat:
-            continue
-        if (key := candidate[:4]) not in placed:
-            placed[key] = _placed(job, machine.topology, candidate[:3], candidate.block, stays)
-        for placement in placed[key]:
-            exact = model.candidate(*candidate[:5], placement.seconds_per_byte)
-            plans.append(plan := _costed(job, machine, exact, placement))
-            if plan.workspace_bytes <= machine.memory_limit:
-                to_beat = min(to_beat, margin(machine) * plan.seconds)
-    best = best_plan(plans, machine)
-    if best.workspace_bytes > machine.memory_limit:
+    for candidate in sorted(candidates, key=lambda c: model.score(c.seconds, c.moved_bytes)):
+        if model.score(candidate.seconds + copying * (machine.ranks > 1), candidate.moved_bytes) < to_beat:
+            if (key := candidate[:4]) not in placed:
+                placed[key] = _placed(job, machine.topology, candidate[:3], candidate.block)
+            for placement in placed[key]:
+                consider(candidate[:3], candidate.block, candidate.width, placement)
+    limit = machine.memory_limit
+    best = min(plans, key=lambda p: (max(p.workspace_bytes, limit), model.score(p.seconds, p.total_bytes)))
+    if best.workspace_bytes > limit:
         raise NoRoomError(best.workspace_bytes)
     return best
 
 
-def _is_cyclic(layout: Layout | None, block: int) -> bool:
+def _is_cyclic(layout: Layout, block: int) -> bool:
     """Whether a matrix can be factored where it lies."""
-    if layout is None or not layout.owners.is_one_each:
+    if not layout.owners.is_one_each:
+        return False
+    if layout.cols.count > 1 and layout.cols.block not in (None, block):  # the usual answer, sooner
         return False
     return all(
         axis == Axis.cyclic(axis.extent, block, axis.count) for axis in (layout.rows, layout.cols)
@@ -128,11 +138,8 @@ class _Placement(NamedTuple):
 
 
 def _placed(
-    job: Factorization, topology: Topology, shape: GridShape, block: int, stays: bool
+    job: Factorization, topology: Topology, shape: GridShape, block: int
 ) -> list[_Placement]:
-    if stays and job.scratch is not None and job.scratch == job.a:
-        grid = Grid(job.a.ranks[:, :, None])
-        return [_Placement(grid, job.a, [], _panel_seconds_per_byte(grid, topology))]
     rows, cols = (Axis.cyclic(job.a.shape[side], block, shape[side]) for side in (0, 1))
     callers = [job.a] if job.out is None else [job.a, job.out]
 
