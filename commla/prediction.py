@@ -38,6 +38,7 @@ MAX_RANKS = 1 << 20
 MAX_FACTORED = 1 << 24  # rows; the rehearsal keeps a few numbers for each
 UNLIMITED = 1 << 60
 MOST_STEPS = 1 << 14  # of all the ranks whose dry runs make one prediction
+LAYERED_STEP = 4  # takes as long as so many without layers
 GOLDEN_RATIO = (1 + 5**0.5) / 2  # whose multiples are spread most evenly
 CORE_BANDWIDTH = 250_000_000  # 100 Gbit/s, shared by 50 cores
 
@@ -159,7 +160,7 @@ def _factorization(
     if layouts is None:
         anywhere = matrix(default_layout(shape, stage.size))
         own = factorization_plan(op, anywhere, None, False, grid)
-        layouts, grid = [own.factor_layout], own.grid.shape
+        layouts, grid = [own.factor_layout if own.layered else own.work], own.grid.shape
     a, out = (x and matrix(x) for x in _checked(layouts, [shape, shape], stage.size))
     plan = factorization_plan(op, a, out, False, grid)
     if op == "cholesky":
@@ -183,21 +184,23 @@ def _factorization(
 def _steps(stage: DryRun, op: str, plan: FactorPlan, dtype: np.dtype[Any]) -> Tally:
     """The traffic of a factorization's steps, from a dry run on each rank, or on a sample."""
     topology, players = stage.topology, plan.grid.ranks.ravel()
-    count = min(len(players), EXACT_RANKS, max(2, MOST_STEPS // len(plan.panels())))
+    steps = len(plan.panels()) * (LAYERED_STEP if plan.layered else 1)
+    count = min(len(players), EXACT_RANKS, max(2, MOST_STEPS // steps))
     sample = players if count == len(players) else _spread(plan.grid.ranks, count)
     backend, scale = DryBackend(), len(players) / count
     sent, by_distance = np.zeros(topology.ranks), np.zeros(len(topology.seconds_per_byte))
+    factor_layout = plan.factor_layout if plan.layered else None
     plan, messages = replace(plan, stair=max(plan.work.shape)), 0.0  # fewer kernels to skip
     for rank in sample.tolist():
         stage.become(rank)
         work = allocate(stage, backend, plan.work, dtype)
         place = Place(plan.grid, work, stage)
+        factors = allocate(stage, backend, factor_layout, dtype) if factor_layout else work
         if op == "cholesky":
-            cholesky.factor_on_grid(work, place, plan)
+            cholesky.factor_on_grid(work, factors, place, plan)
         else:
-            lu.factor_on_grid(
-                work, place, plan, RandomPivots(work.layout.rows, place.i, min(work.shape))
-            )
+            mask = RandomPivots(work.layout.rows, place.i, min(work.shape))
+            lu.factor_on_grid(work, factors, place, plan, mask)
         senders, sizes = np.array(stage.received, np.int64).reshape(-1, 2).T
         distances = 1 + sum(groups[senders] != groups[rank] for groups in topology.groups)
         by_distance += scale * np.bincount(distances, sizes, len(by_distance))

@@ -1,19 +1,18 @@
-"""2.5D Cholesky factorization, right-looking, with a look-ahead of one batch of panels.
+"""2.5D Cholesky factorization, right-looking, with a look-ahead of one update."""
 
-Each panel belongs to one layer, which alone updates with it. The trailing matrix is the sum of all
-layers, so a panel is summed just before it is factored.
-"""
+from typing import SupportsInt
 
 from commla.algorithms.trapezoid import lower_moves
 from commla.algorithms.update import LowerUpdate
-from commla.algorithms.working_copy import factor_moves, prepare
+from commla.algorithms.working_copy import prepare
 from commla.backend import Array
 from commla.layout.grid import GridShape
+from commla.layout.layout import whole
 from commla.runtime.profile import phase
 from commla.runtime.progress import tracked
 from commla.runtime.tasks import Work, finish, look_ahead, perform, urgent
-from commla.transfer.moves import pipeline, transfer
-from commla.transfer.team import Place, place_on
+from commla.transfer.moves import Move, fetch, pipeline, transfer
+from commla.transfer.team import Place, on_grid
 from commla.transfer.view import MatrixView
 from commla.tuning.factor import FactorPlan
 
@@ -27,18 +26,21 @@ def cholesky(
     with pipeline(A.context):
         if work is not A:
             finish(transfer(*lower_moves(A, work, plan.width)))
-        place = place_on(plan.grid, work)
-        failures = factor_on_grid(work, place, plan) if place else []
-        if factor is not work:
-            finish(transfer(*factor_moves(plan, work, factor, with_upper=False)))
+        with on_grid(plan.grid, work) as place:
+            failures = factor_on_grid(work, factor, place, plan) if place else []
+        if out is not None and factor is not out:
+            finish(transfer(*lower_moves(factor, out, plan.width)))
     none = A.shape[0] + 1
     info = A.context.least(min(failures, default=none))
-    return factor, 0 if info == none else info
+    return out or factor, 0 if info == none else info
 
 
-def factor_on_grid(A: MatrixView, place: Place, plan: FactorPlan) -> list[int]:
-    """Returns the leading minors that this rank found not to be positive definite."""
-    infos = []  # read at the end, so that no step waits for a GPU
+def factor_on_grid(A: MatrixView, factor: MatrixView, place: Place, plan: FactorPlan) -> list[int]:
+    """Returns the leading minors that this rank found not to be positive definite.
+
+    A rank updates with L, the panels' rows that match its own, and M, those that match its columns.
+    """
+    infos: list[tuple[int, SupportsInt]] = []  # read at the end, so that no step waits for a GPU
     a, backend, (i, j), n = A.local, A.backend, (place.i, place.j), A.shape[0]
     rows, cols, trailing = A.layout.rows, A.layout.cols, LowerUpdate(A, plan.stair)
 
@@ -49,8 +51,8 @@ def factor_on_grid(A: MatrixView, place: Place, plan: FactorPlan) -> list[int]:
         return trailing.add(L, M.T, top, left, -1, 1, False, True)
 
     async def factor_panel(k: slice, L21: Array, M21: Array) -> None:
-        """Each rank gets the rows of the panel for its own rows, and those for its columns."""
-        p, q, _ = plan.owner(k)
+        """One block column, where it lies."""
+        p, q = plan.owner(k)
         if j == q:
             top, width = len(a) - len(L21), k.stop - k.start
             panel = a[:, cols.local_slice(j, k.start, k.stop)]
@@ -77,32 +79,43 @@ def factor_on_grid(A: MatrixView, place: Place, plan: FactorPlan) -> list[int]:
                 backend.copy_rows(L21, M21, runs)
 
     async def factor_batch(K: slice) -> tuple[Array, Array]:
-        """This layer's panels, below the first diagonal block. Each gets those before it."""
-        start, depth, done = min(K.stop, K.start + plan.block), plan.depth(K, place.layer), 0
-        top, left = rows.below(i, start), cols.below(j, start)
+        """Without layers: panel by panel, each after the updates of those before it."""
+        start = min(K.stop, K.start + plan.block)
+        top, left, depth = rows.below(i, start), cols.below(j, start), K.stop - K.start
         L, M = A.panel(len(a) - top, depth), A.panel(a.shape[1] - left, depth)
         for k in plan.panels(K):
-            _, q, layer = plan.owner(k)
-            await urgent(cols.below(j, k.start) < cols.below(j, K.stop))
-            if j == q and done:
+            own, done = cols.below(j, k.start), k.start - K.start
+            await urgent(own < cols.below(j, K.stop))
+            if done and own < cols.below(j, k.stop):
                 perform(update(L[:, :done], M[:, :done], k.start, k.stop))
-            if j == q and plan.layered:
-                panel = a[rows.below(i, k.start) :, cols.local_slice(j, k.start, k.stop)]
-                await place.fibre.sum(panel, layer)
-            if layer == place.layer:
-                mine, done = slice(done, done + k.stop - k.start), done + k.stop - k.start
-                L21, M21 = (
-                    L[rows.below(i, k.stop) - top :, mine],
-                    M[cols.below(j, k.stop) - left :, mine],
-                )
-                await factor_panel(k, L21, M21)
+            these = slice(done, k.stop - K.start)
+            below, beside = rows.below(i, k.stop) - top, cols.below(j, k.stop) - left
+            await factor_panel(k, L[below:, these], M[beside:, these])
         return L, M
 
-    batches = plan.batches()
+    async def factor_sum(K: slice) -> tuple[Array, Array]:
+        """With layers: as one panel, summed onto ranks that solve it. Each layer gets a slice."""
+        A11, A21 = A[K, K], A[K.stop :, K]
+        solvers = plan.column_solvers(A21.layout, K)
+        team = place.team(solvers.ranks[:, 0].tolist())
+        L11, L21 = await fetch((A11, whole(A11.shape, (solvers.ranks.item(0),))), (A21, solvers))
+        if L11.cells:
+            infos.append((K.start, backend.cholesky(L11.local)))
+        if team and K.stop < n:
+            T = L11.local if L11.cells else A.panel(*A11.shape)
+            await team.broadcast(T, 0)
+            backend.solve_triangular(T, L21.local.T, lower=True, conj=True)
+        (L,) = await fetch((L21, plan.left(A21.layout)), background=True)
+        stores = Move(L11, factor[K, K]), Move(L, factor[K.stop :, K])
+        beside = plan.right(cols.sliced(K.stop, n), L.shape[1])
+        (MT,) = await fetch((L.T, beside), also=stores, background=True)
+        return L.local, MT.local.T
+
+    batches, factor_columns = plan.batches(), factor_sum if plan.layered else factor_batch
     if batches:
-        L, M = finish(factor_batch(batches[0]))
+        L, M = finish(factor_columns(batches[0]))
     for K in tracked(batches[1:], "cholesky", A.context.rank, shrinking=True):
         # First the next batch's columns, and the rest while those are factored.
         perform(update(L, M, K.start, K.stop))
-        L, M = look_ahead(factor_batch(K), update(L, M, K.stop, n), backend)
+        L, M = look_ahead(factor_columns(K), update(L, M, K.stop, n), backend)
     return [start + int(info) for start, info in infos if info]

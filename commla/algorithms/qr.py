@@ -16,7 +16,7 @@ from commla.runtime.profile import phase
 from commla.runtime.progress import tracked
 from commla.runtime.tasks import finish, perform
 from commla.transfer.moves import Move, pipeline, transfer
-from commla.transfer.team import Place, place_on
+from commla.transfer.team import Place, on_grid
 from commla.transfer.view import MatrixView
 from commla.tuning.qr import QRPlan, plan_qr, tsqr_layout
 
@@ -41,8 +41,8 @@ def qr(
 
     work, R = _working_copy(A, cyclic(m, n), overwrite), _zeros(A, cyclic(inner, n))
     Q = _identity(A, cyclic(m, inner)) if form_q else None
-    with pipeline(context):
-        if place := place_on(Grid(work.layout.ranks[:, :, None]), work):
+    with pipeline(context), on_grid(Grid(work.layout.ranks[:, :, None]), work) as place:
+        if place:
             _by_panels(work, Q, R, place, plan)
     return Q, R
 
@@ -53,8 +53,8 @@ def _tall(
     n, context = A.shape[1], A.context
     R = _zeros(A, default_layout((inner, n), context.size))
     Q, cells = _working_copy(A, tsqr_layout(A.layout, context.size), overwrite), {}
-    with pipeline(context):
-        if place := place_on(Grid(Q.layout.ranks[:, :, None]), Q):
+    with pipeline(context), on_grid(Grid(Q.layout.ranks[:, :, None]), Q) as place:
+        if place:
             heights = list(Q.layout.rows.sizes)
             r = tsqr(place.column, A.backend, Q.local, heights, 0, plan.leaf_rows, form_q)
             cells = {} if r is None else {(0, 0): A.backend.adopt(r, A.dtype)}

@@ -34,6 +34,7 @@ class PivotRows:
     edges: list[int] = declare(
         list, visibility="readonly"
     )  # of each grid row's, if all are stacked
+    parts: Indices = declare(object, visibility="readonly")  # each pivot's grid row
     order: Indices = declare(object, visibility="readonly")  # each pivot's place in that stack
     mine: Runs = declare(bytes, visibility="readonly")  # from the pivots to this rank's
 
@@ -64,14 +65,6 @@ class RowMask:
         """The rows of A that this rank has from its `front` on."""
         return self.held[self.front :]
 
-    def numbers(self, places: cnp.ndarray, info: Index = 0) -> NDArray[np.float64]:
-        """What `retire` takes, for the rows at some places of `live`."""
-        column: cnp.ndarray = np.empty((places.shape[0] + 1, 1))
-        for x in range(places.shape[0]):
-            cast(p_double, column.data)[x] = _data(self.held)[self.front + _data(places)[x]]
-        cast(p_double, column.data)[places.shape[0]] = info
-        return column
-
     @property
     def info(self) -> int:
         return int(self.outcome[-1])
@@ -89,7 +82,7 @@ class RowMask:
         self.steps += width
         parts, origins = self.rows.locate(self.outcome[start : self.steps])
         pivots: PivotRows = PivotRows.__new__(PivotRows)
-        pivots.first = self.front
+        pivots.first, pivots.parts = self.front, parts
         runs = bytearray(24 * (width + 1))
         run = cast(p_Py_ssize_t, cast(p_char, runs))
         for x in range(width):
@@ -165,6 +158,15 @@ class RowMask:
         if self.rows.count == 1:
             return factors, swaps
         return factors.with_rows(Axis(np.ones_like(parts), parts, self.rows.count)), swaps
+
+
+def pivot_numbers(rows: cnp.ndarray, places: cnp.ndarray, info: Index) -> NDArray[np.float64]:
+    """What `retire` takes, for the rows at some places."""
+    column: cnp.ndarray = np.empty((places.shape[0] + 1, 1))
+    for x in range(places.shape[0]):
+        cast(p_double, column.data)[x] = _data(rows)[_data(places)[x]]
+    cast(p_double, column.data)[places.shape[0]] = info
+    return column
 
 
 @cfunc

@@ -17,7 +17,7 @@ from commla.runtime.profile import phase
 from commla.runtime.progress import tracked
 from commla.runtime.tasks import Work, finish, look_ahead, perform, urgent
 from commla.transfer.moves import Move, fetch, pipeline, transfer
-from commla.transfer.team import Place, place_on
+from commla.transfer.team import Place, on_grid
 from commla.transfer.view import MatrixView
 from commla.tuning.trsm import Batch, Solve, SolvePlan, plan_solve
 
@@ -70,9 +70,9 @@ def apply_triangles(
             sums.scale(0)
         if sums is not B:
             finish(transfer(Move(B, sums)))
-        place = place_on(plan.grid, sums)
-        for triangle in triangles[:count]:
-            _sweep(triangle, sums, place, plan, inverse, diagonal)
+        with on_grid(plan.grid, sums) as place:
+            for triangle in triangles[:count]:
+                _sweep(triangle, sums, place, plan, inverse, diagonal)
         if is_layered:
             B.scale(0)
         if sums is not B:

@@ -1,15 +1,13 @@
 """A factorization's plan, and the matrix on its grid that it works in."""
 
-from collections.abc import Iterator
 from typing import Literal
 
 from commla.algorithms.planning import allocating, plan_within_limit
 from commla.backend import HOST
 from commla.layout.grid import GridShape
-from commla.layout.layout import Layout, Owners
+from commla.layout.layout import Layout
 from commla.runtime.options import current_options
 from commla.runtime.workspace import MAX_KEPT_BYTES
-from commla.transfer.moves import Move
 from commla.transfer.view import MatrixView
 from commla.tuning.factor import Factorization, FactorPlan
 from commla.tuning.factor_search import plan_factorization
@@ -52,26 +50,13 @@ def prepare(
         if plan.in_place:
             return plan, out or A, out or A
         work = _zeros(A, plan.work, row_major, is_temporary=out is not None or plan.layered)
-        if out is not None:
-            return plan, work, out
         if plan.layered:
-            return plan, work, A.new(plan.factor_layout, row_major=row_major, zeroed=True)
+            return (
+                plan,
+                work,
+                _zeros(A, plan.factor_layout, row_major, is_temporary=out is not None),
+            )
         return plan, work, work
-
-
-def factor_moves(
-    plan: FactorPlan, work: MatrixView, factors: MatrixView, with_upper: bool
-) -> Iterator[Move]:
-    """Each panel, and perhaps the block row beside it, from the layer that finished it."""
-    layout, rank, layers = work.layout, work.context.rank, []
-    for ranks in plan.grid.ranks.transpose(2, 0, 1):
-        alone = Layout(layout.rows, layout.cols, Owners(ranks))
-        layers.append(work.holding(alone, work.cells if alone.owners.cells(rank) else {}))
-    for k in plan.panels() if plan.layered else plan.batches():
-        source = layers[plan.owner(k)[2]]
-        yield Move(source[k.start :, k], factors[k.start :, k])
-        if with_upper:
-            yield Move(source[k, k.stop :], factors[k, k.stop :])
 
 
 def _zeros(A: MatrixView, layout: Layout, row_major: bool, is_temporary: bool) -> MatrixView:

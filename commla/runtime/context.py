@@ -47,7 +47,7 @@ class Context:
 
     device = "cpu"
     gpus: Context | None = None  # the same ranks, for matrices on GPUs
-    is_pipelined = False
+    is_pipelined = is_in_one_step = False
     planned_moves: list[Any] | None = None  # a dry run collects their layouts and item sizes
     _resolved: ResolvedOptions | None = None
 
@@ -152,7 +152,8 @@ class Context:
         return Budget.within(memory_limit).chunk_bytes
 
     def begin_step(self) -> None:
-        self.partners.begin_step()
+        if not self.host.is_in_one_step:
+            self.partners.begin_step()
 
     def least(self, value: int) -> int:
         """Of the ranks' integers."""

@@ -1,7 +1,7 @@
 """A stand-in for a communicator, on which the real algorithms run without MPI or data.
 
-As the outsider, which owns nothing, it sees every transfer between layouts. As one of the ranks, it
-sees the messages that this rank would exchange with its teams.
+As the outsider, which owns nothing, it sees the transfers to and from a grid. As one of the ranks, it
+sees the messages that this rank would exchange on the grid.
 """
 
 import math
@@ -35,7 +35,7 @@ class DryRun(Context):
         self.resolved.transport = self
 
     def become(self, rank: int) -> None:
-        self.rank, self.sent_bytes, self.received = rank, 0, []
+        self.rank, self.sent_bytes, self.received, self.planned_moves = rank, 0, [], None
 
     async def carry(
         self, outgoing: Iterator[Any], incoming: Iterator[Any], background: bool
@@ -44,7 +44,8 @@ class DryRun(Context):
             self.sent_bytes += message.nbytes * len(message.peers)
         for message in incoming:
             self.sent_bytes += message.nbytes * len(message.peers)
-            self.received.append((message.sender, message.nbytes))
+            if message.sender != self.rank:
+                self.received.append((message.sender, message.nbytes))
 
     async def drain(self) -> None:
         pass

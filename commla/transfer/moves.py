@@ -82,7 +82,7 @@ async def _fetch(
         for cell in layout.owners.cells(context.rank):
             if cell not in target.cells:
                 shape = layout.cell_shape(cell)
-                if context.is_pipelined and not is_summed:
+                if context.host.is_pipelined and not is_summed:
                     target.cells[cell] = target.panel(*shape)
                 else:
                     target.cells[cell] = backend.allocate(
@@ -117,7 +117,7 @@ def _carrying(
             (m.source.layout, m.target.layout, m.source.dtype.itemsize) for m in moves
         ]
         return None
-    context.partners.begin_step()
+    context.begin_step()
     M, transport = moves[0].source, resolved.transport
     nbytes = M.shape[0] * M.shape[1] * M.dtype.itemsize
     if transport is None or M.backend is not HOST or nbytes >= context.arena_bytes:

@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
+from functools import cached_property
 from typing import Any
 
 import cython
@@ -135,6 +136,9 @@ class Team:
         self.node_count, self.long_bytes = len(set(self.nodes)), sys.maxsize
         if self.node_count > 2 and not transport.relays_once:
             self.long_bytes = self.node_count * resolved.topology.strip_bytes
+
+    def place_of(self, rank: int) -> int:
+        return self.ranks.index(rank)
 
     def nothing(self) -> Round:
         return self.round()
@@ -323,17 +327,43 @@ class Place:
     """A rank's place on a grid, and the teams that run through it."""
 
     def __init__(self, grid: Grid, M: MatrixView, transport: Any) -> None:
-        ranks = grid.ranks
+        self._ranks, self._like, self._transport = grid.ranks, M, transport
         self.i, self.j, self.layer = i, j, layer = grid.place_of(M.context.rank)
-        self.row = Team(ranks[i, :, layer].tolist(), M, transport)
-        self.column = Team(ranks[:, j, layer].tolist(), M, transport)
-        self.fibre = Team(ranks[i, j].tolist(), M, transport)
-        self.slab = Team(ranks[i].ravel().tolist(), M, transport)  # this row, in all layers
+        self.row = Team(grid.ranks[i, :, layer].tolist(), M, transport)
+        self.column = Team(grid.ranks[:, j, layer].tolist(), M, transport)
+
+    @cached_property
+    def fibre(self) -> Team:
+        """Through the layers."""
+        return Team(self._ranks[self.i, self.j].tolist(), self._like, self._transport)
+
+    @cached_property
+    def slab(self) -> Team:
+        """This row, in all layers."""
+        return Team(self._ranks[self.i].ravel().tolist(), self._like, self._transport)
+
+    def team(self, ranks: list[int]) -> Team | None:
+        """Any other, if this rank is in it."""
+        is_member = self._like.context.rank in ranks
+        return Team(ranks, self._like, self._transport) if is_member else None
 
 
-def place_on(grid: Grid, M: MatrixView) -> Place | None:
-    """Collective, for a matrix that lies on the grid. None on a rank that is not on it."""
-    M.context.begin_step()
-    nbytes = M.shape[0] * M.shape[1] * M.dtype.itemsize
-    transport = transport_for(M.context, M.backend, nbytes)
-    return Place(grid, M, transport) if M.cells else None
+class on_grid:
+    """A block that all ranks enter, for a matrix that lies on a grid. It gives each its place.
+
+    It counts as one step, so a rank that has no place may skip the transfers within it.
+    """
+
+    def __init__(self, grid: Grid, M: MatrixView) -> None:
+        self.grid, self.M = grid, M
+
+    def __enter__(self) -> Place | None:
+        M, context = self.M, self.M.context.host
+        context.begin_step()
+        transport = transport_for(M.context, M.backend, M.shape[0] * M.shape[1] * M.dtype.itemsize)
+        place = Place(self.grid, M, transport) if M.cells else None
+        context.is_in_one_step = True
+        return place
+
+    def __exit__(self, *_: object) -> None:
+        self.M.context.host.is_in_one_step = False

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 
 from commla.layout.axis import Axis
-from commla.layout.grid import Grid, GridShape
+from commla.layout.grid import Grid
 from commla.layout.layout import Layout, Owners
 
 LOOK_AHEAD_RATIO = 10  # of the trailing columns to those of a batch, at the least
@@ -30,8 +30,8 @@ class Factorization(NamedTuple):
 @dataclass(frozen=True, eq=False)
 class FactorPlan:
     grid: Grid
-    block: int  # of the working layout, and the width of a panel; small ones balance the load
-    width: int  # of the panels that a layer updates with at once; wide ones make GEMM fast
+    block: int  # of the working layout; small ones balance the load
+    width: int  # of the columns in one update, in whole blocks; wide ones make GEMM fast
     stair: int  # the side of the steps in which Cholesky follows the diagonal
     work: Layout  # the trailing matrix: block-cyclic, in partial sums over the layers
     in_place: bool  # in the caller's matrix, with no working copy
@@ -50,62 +50,91 @@ class FactorPlan:
 
     @cached_property
     def factor_layout(self) -> Layout:
-        """Where the factors gather: each panel stays with the ranks that factored it."""
-        (pr, pc, layers), n = self.grid.shape, self.work.shape[1]
-        panels = _runs(0, n, self.block)
-        parts = [q * layers + layer for _, q, layer in map(self.owner, panels)]
-        cols = Axis([k.stop - k.start for k in panels], parts, pc * layers)
+        """Where the factors gather: each layer keeps the slices of the panels that it was sent."""
+        pr, pc, layers = self.grid.shape
+        columns = np.arange(self.work.shape[1])
+        slices = Axis.even(self.width, layers).locate(columns % self.width)[0]
+        parts = columns // self.block % pc * layers + slices
+        cols = Axis(np.ones_like(columns), parts, pc * layers)
         return Layout(self.work.rows, cols, Owners(self.grid.ranks.reshape(pr, pc * layers)))
 
     def batches(self) -> list[slice]:
         """The columns that are factored between two updates of the trailing matrix."""
-        lap, extent, batches = self.block * self.grid.shape[2], min(self.work.shape), []
-        start = 0
+        extent, start, batches = min(self.work.shape), 0, []
+        if self.layered:
+            return _runs(0, extent, self.width)
         while start < extent:
-            stop = start + lap * max(
-                1, tapered(self.width * self.grid.shape[2], start, extent) // lap
-            )
+            stop = start + self.block * max(1, tapered(self.width, start, extent) // self.block)
             batches.append(slice(start, min(extent, stop)))
             start = stop
         return batches
 
     def panels(self, batch: slice | None = None) -> list[slice]:
         batch = batch or slice(0, min(self.work.shape))
-        return _runs(batch.start, batch.stop, self.block)
+        return _runs(batch.start, batch.stop, self.width if self.layered else self.block)
 
-    def owner(self, panel: slice) -> GridShape:
-        """The grid row of a panel's diagonal block, its grid column and its layer.
+    # Without layers:
 
-        The layers take turns, and skip one where they would else meet the same columns again.
-        """
-        (pr, pc, layers), number = self.grid.shape, panel.start // self.block
-        skipped = number // math.lcm(pc, layers) if layers > 1 else 0
-        return number % pr, number % pc, (number + skipped) % layers
+    def owner(self, panel: slice) -> tuple[int, int]:
+        """The grid row of a panel's diagonal block, and its grid column."""
+        number = panel.start // self.block
+        return number % self.grid.shape[0], number % self.grid.shape[1]
 
-    def depth(self, batch: slice, layer: int) -> int:
-        """How many of a batch's columns belong to a layer."""
-        if not self.layered:
-            return batch.stop - batch.start
-        return sum(k.stop - k.start for k in self.panels(batch) if self.owner(k)[2] == layer)
-
-    def solvers(self, panel: slice) -> list[int]:
+    def row_solvers(self, panel: slice) -> list[int]:
         """The grid rows that solve for the rows of U beside a panel. They take turns."""
         pr, pc, _ = self.grid.shape
-        room = (self.work.shape[1] - panel.stop) // (pc * SOLVER_ASPECT * self.block)
-        ways = max(1, min(pr, room))
+        ways = _ways((self.work.shape[1] - panel.stop) // pc, self.block, pr)
         first = panel.start // self.block * (ways if pr % ways == 0 else 1)
         return [(first + way) % pr for way in range(ways)]
+
+    # With layers:
+
+    def column_solvers(self, panel: Layout, K: slice) -> Layout:
+        """A panel's rows, spread over ranks that its partial sums come from. They take turns."""
+        (pr, pc, layers), blocks, step = (
+            self.grid.shape,
+            self.width // self.block,
+            K.start // self.width,
+        )
+        columns = min(blocks, pc)
+        ways = _ways(panel.shape[0] // pr, self.width, columns * layers)
+        laps = step // (pc // math.gcd(pc, blocks))  # how often the panels have been here before
+        turns = laps * ways + np.arange(ways)
+        ranks = self.grid.ranks[:, (step * blocks + turns // layers % columns) % pc, turns % layers]
+        rows, cols = panel.rows.regrouped(pr * ways), Axis.even(panel.shape[1], 1)
+        return Layout(rows, cols, Owners(ranks.reshape(-1, 1)))
+
+    def wide_row_solvers(self, panel: Layout, K: slice) -> Layout:
+        """The columns of a panel's pivot rows, spread over ranks that they come from."""
+        pr, pc, layers = self.grid.shape
+        ways = _ways(panel.shape[1] // pc, self.width, pr * layers)
+        turns = (K.start // self.width * ways + np.arange(ways)) % (pr * layers)
+        ranks = self.grid.ranks[turns // layers, :, turns % layers].T
+        rows, cols = Axis.even(panel.shape[0], 1), panel.cols.regrouped(pc * ways)
+        return Layout(rows, cols, Owners(ranks.reshape(1, -1)))
+
+    def left(self, panel: Layout) -> Layout:
+        """A block column at the ranks that update with it; each layer gets only its slice."""
+        return Layout(panel.rows, Axis.even(panel.shape[1], self.grid.shape[2]), self.grid.left)
+
+    def right(self, cols: Axis, width: int) -> Layout:
+        """The same for a block row."""
+        return Layout(Axis.even(width, self.grid.shape[2]), cols, self.grid.right)
 
     def __str__(self) -> str:
         return (
             f"factorization on a {' x '.join(map(str, self.grid.shape))} grid in panels of "
-            f"{self.block}: {self.workspace_bytes / 1e6:.1f} MB of workspace a rank"
+            f"{self.width if self.layered else self.block}: {self.workspace_bytes / 1e6:.1f} MB of workspace a rank"
         )
 
 
 def tapered(width: int, done: int, extent: int) -> int:
     """The width of a batch. Nothing hides the first, and little the last, so those are narrow."""
     return min(width, 2 * done, (extent - done) // LOOK_AHEAD_RATIO)
+
+
+def _ways(length: int, width: int, most: int) -> int:
+    return max(1, min(most, length // (SOLVER_ASPECT * width)))
 
 
 def _runs(start: int, stop: int, width: int) -> list[slice]:

@@ -27,6 +27,7 @@ cnp.import_array()
 STEP_MESSAGES, PIVOT_MESSAGES = cython.declare(cython.double, 2), cython.declare(cython.double, 3)
 PANEL_SLOWDOWN = cython.declare(cython.double, 2)  # a triangular solve's flops against GEMM's
 LAPACK_SLOWDOWN = cython.declare(cython.double, 3)  # and those of a panel's factorization
+FETCH_MESSAGES = cython.declare(cython.double, 3)  # to plan a transfer between layouts
 SAMPLES = cython.declare(Index, 4)  # steps, evenly spread, whose costs stand for all
 CACHE_BYTES = cython.declare(cython.double, 32 << 20)  # a larger local matrix comes from memory,
 STREAMED_DEPTH = cython.declare(
@@ -43,6 +44,14 @@ _RATIO, _ASPECT = (
 THRIFT = 0.25  # so twice the bytes must save a sixth of the time
 SHORTLIST = 3
 FAVOURITES = cython.declare(Index, 64)  # grids with the lowest floors; if they fit, no other wins
+
+
+class Spans(NamedTuple):
+    """How a grid lies on the nodes."""
+
+    seconds_per_byte: float  # on average, along its sides
+    down: float  # the nodes that a grid column spans
+    across: float
 
 
 class Candidate(NamedTuple):
@@ -76,7 +85,8 @@ class CostModel:
     node_cost: float  # seconds for a byte
     link_cost: float
     cost: float  # of one along the sides of the present grid
-    far: float  # the share of those bytes that leave their node
+    down: float  # how many nodes a grid column spans,
+    across: float  # and a grid row
     per_node: float
     strip_bytes: float
     copy_rate: float
@@ -101,7 +111,10 @@ class CostModel:
             job.dtype.itemsize,
         )
         self.rate, topology = machine.products_per_second(job.dtype), machine.topology
-        self.node_cost, self.link_cost = topology.seconds_per_byte[1], 1 / machine.link_bytes_per_second
+        self.node_cost, self.link_cost = (
+            topology.seconds_per_byte[1],
+            1 / machine.link_bytes_per_second,
+        )
         self.per_node, self.strip_bytes = topology.group_sizes[1], topology.strip_bytes
         self.copy_rate, self.latency = machine.copy_bytes_per_second, machine.message_seconds
         self.overhead = machine.topology.rates.message_seconds
@@ -138,7 +151,7 @@ class CostModel:
                 continue
             if place >= FAVOURITES and bars[1] < INFINITY and not may_follow:
                 continue
-            self.cost = self.likely_cost(pr, pc, layers)
+            self.place_in_bricks(pr, pc, layers)
             for block, width in cuts:
                 follows: bint = may_follow and (pr == 1 or block == blocks[0])
                 follows = follows and (pc == 1 or block == blocks[1])
@@ -156,10 +169,13 @@ class CostModel:
         return [self.candidate(*entry) for entry in chosen]
 
     def candidate(
-        self, pr: int, pc: int, layers: int, block: int, width: int, seconds_per_byte: float = 0
+        self, pr: int, pc: int, layers: int, block: int, width: int, spans: Spans | None = None
     ) -> Candidate:
-        """`seconds_per_byte` is along the grid's sides, if its ranks have been placed."""
-        self.cost = seconds_per_byte or self.likely_cost(pr, pc, layers)
+        """`spans` are known once the grid's ranks have been placed."""
+        if spans is None:
+            self.place_in_bricks(pr, pc, layers)
+        else:
+            self.cost, self.down, self.across = spans
         self.estimate(pr, pc, layers, block, width)
         costs = [self.seconds, self.moved, self.panels, self.copies]
         return Candidate(pr, pc, layers, block, width, int(self.stair), *costs)
@@ -170,10 +186,14 @@ class CostModel:
         return seconds * pow(1 + nbytes / (self.m * self.n * self.size), self.thrift)
 
     @cfunc
-    def likely_cost(self, pr: float, pc: float, layers: float) -> float:
-        """Of a byte, if each node holds a square or a cube of the grid."""
+    def place_in_bricks(self, pr: float, pc: float, layers: float) -> cython.void:
+        """Suppose that each node holds a square or a cube of the grid."""
         sides: float = max(1, (pr > 1) + (pc > 1) + (layers > 1))
-        return self.node_cost + (self.link_cost - self.node_cost) / pow(self.per_node, 1 / sides)
+        side = pow(self.per_node, 1 / sides)
+        self.cost = self.node_cost + (self.link_cost - self.node_cost) / side
+        is_one_node: bint = self.per_node >= pr * pc * layers
+        self.down = 1 if is_one_node else max(1, pr / side)
+        self.across = 1 if is_one_node else max(1, pc / side)
 
     @cfunc
     def products(self) -> float:
@@ -185,7 +205,8 @@ class CostModel:
         """A score that no panel width can beat: the flops, the panels and their sums."""
         k = min(self.m, self.n)
         entries = (self.m * k - k * k / 2) * (pc + layers - 2) + (self.n * k - k * k / 2) * (pr - 1)
-        moving = entries * self.size * self.likely_cost(pr, pc, layers)
+        self.place_in_bricks(pr, pc, layers)
+        moving = entries * self.size * self.cost
         seconds = max(self.products() / self.rate, moving) / (pr * pc * layers)
         return self.score(seconds, entries * self.size)
 
@@ -194,109 +215,147 @@ class CostModel:
         self, pr: float, pc: float, layers: float, block: float, width: float
     ) -> cython.void:
         m, n, k, size = self.m, self.n, min(self.m, self.n), self.size
-        nb, depth = min(block, k), min(width, k)
+        depth = min(width, k)
+        nb = depth if layers > 1 else min(block, k)
         self.stair = min(max(nb, depth / 2), self.widest_stair)
         self.seconds = self.moved = 0
-        dearer = self.link_cost - self.node_cost
-        self.far = (self.cost - self.node_cost) / dearer if dearer > 0 else self.per_node == 1
         steps = ceil(k / nb)
         samples = cast(Index, min(steps, SAMPLES))
         for sample in range(samples):
             done = (k - nb) * (sample + 0.5) / samples
-            now = max(nb, min(depth, (k - done) / _RATIO / layers))
-            self.add_steps(steps / samples, m - done, n - done, pr, pc, layers, nb, now)
+            rows, cols = max(0.0, m - done - nb), max(0.0, n - done - nb)
+            # The rank with the most blocks sets the pace; a triangle's columns even out.
+            h = max(1.0, min(rows, rows / pr + block / 2 * (1 - 1 / pr)))
+            w = max(1.0, min(cols, cols / pc + self.pivoting * block / 2 * (1 - 1 / pc)))
+            moved: float = rows * (pc + layers - 2) + cols * (pr - 1) + nb * (pr - 1)
+            if self.pivoting:
+                moved += cols * (layers - 1 / pr) + nb * (2 * pc + 2 * pr - 4)
+            if layers > 1:
+                moved += (rows + self.pivoting * cols) * (2 - 2 / layers)
+                step = self.layered_step(h, w, pr, pc, layers, nb, min(pc, nb / block))
+            else:
+                step = self.flat_step(h, w, pr, pc, nb, max(nb, min(depth, (k - done) / _RATIO)))
+            moved = max(0.0, moved) * nb * size
+            self.seconds += steps / samples * _knee(step, moved * self.cost / (pr * pc * layers))
+            self.moved += steps / samples * moved
 
-        # The panels of two batches, and for a tournament a copy of one and the guests' rows.
+        # The panels of two updates, and for a tournament a copy of one and the guests' rows.
         tall, wide = min(m, ceil(m / block / pr) * block), min(n, ceil(n / block / pc) * block)
-        if self.pivoting:
-            self.panels = depth * (2 * tall * (pc * layers > 1) + wide * (pr * layers > 1))
+        if layers > 1:
+            self.panels = (
+                nb * (2 * (tall + wide) / layers + tall + 3 * nb) + self.stair * self.stair
+            )
+            self.panels += self.pivoting * nb * (tall + wide + 2 * cast(Index, FAN_IN) * nb)
+        elif self.pivoting:
+            self.panels = depth * (2 * tall * (pc > 1) + wide * (pr > 1))
             self.panels += nb * (tall + (pr > 1) * (2 * cast(Index, FAN_IN) * nb + 2 * depth))
         else:
             self.panels = 2 * depth * (tall + wide) + 2 * nb * nb + self.stair * self.stair
         self.panels *= size
         self.copies = m / pr * n / pc * size if self.has_out or layers > 1 else 0
+        self.copies *= 1 + (self.has_out and layers > 1) / layers
         if pr * pc * layers == 1 and block >= max(m, n) and self.has_lapack:  # which does it all
             slowdown = 1 + LAPACK_SIDE / k / (self.threads * self.threads)
             self.seconds = self.products() * slowdown / self.rate + STEP_MESSAGES * self.overhead
             self.panels = 0
 
     @cfunc
-    def add_steps(
-        self,
-        count: float,
-        m: float,
-        n: float,
-        pr: float,
-        pc: float,
-        layers: float,
-        nb: float,
-        depth: float,
-    ) -> cython.void:
-        """Steps on an m x n trailing matrix. Look-ahead hides their chain behind a rank's work."""
-        rate, entry = self.rate, self.size / self.copy_rate
-        # The rank with the most blocks sets the pace; a triangle's long and short columns even out.
-        h = max(1.0, min(m - nb, (m - nb) / pr + nb / 2 * (1 - 1 / pr)))
-        w = max(1.0, min(n - nb, (n - nb) / pc + self.pivoting * nb / 2 * (1 - 1 / pc)))
+    def update(self, h: float, w: float, depth: float) -> float:
+        """Seconds for each column of a panel, on h x w local entries."""
         area = h * w if self.pivoting else (h * w + self.stair * min(h, w)) / 2
         side = 1.0 if self.pivoting else 0.25  # of a typical GEMM
-        update = (
-            area
-            * nb
-            / rate
-            * (1 + self.grain * (_PACKING / side * (1 / h + 1 / w) + _PASS / depth))
-        )
+        slowdown = 1 + self.grain * (_PACKING / side * (1 / h + 1 / w) + _PASS / depth)
         if area * self.size > CACHE_BYTES * self.threads:
-            update *= 1 + STREAMED_DEPTH * STREAMED_DEPTH / (depth * depth)
-        square = nb * nb * nb / rate * LAPACK_SLOWDOWN * self.grain
-        solve, down, across = PANEL_SLOWDOWN * nb * nb / 2 / rate, _hops(pr), _hops(pc)
-
-        # What the panel's owners do, what each rank of its layer does, and what all wait for.
-        hops, tall, wide = across + _hops(layers), h * nb, w * nb
-        link = self.size * self.link_cost * self.far  # a node's link serves only its few senders
-        panel: float = tall * entry * (1 + min(layers, 4)) + (pc + layers) * self.overhead / 4
-        shared: float = tall * entry * (pc > 1) + wide * entry * (pr > 1 or not self.pivoting)
-        exposed: float = 0
-        waiting: float = link * tall * (min(2, self.serial(pc, tall)) + self.serial(layers, 0))
-        moved: float = (m - nb) * (pc + layers - 2) + (n - nb) * (pr - 1) + nb * (pr - 1)
-        if self.pivoting:
-            ways = max(1.0, min(pr, w / nb / _ASPECT))
-            panel += LAPACK_SLOWDOWN * tall * nb / 2 / rate + PIVOT_MESSAGES * self.overhead
-            if pr > 1:
-                panel += h * solve + down * (square + 3 * PIVOT_MESSAGES * self.overhead)
-                panel += (hops + 4 * down) * self.latency
-                panel += link * nb * nb * (2 * self.serial(pr, 0) + self.serial(pc, 0))
-                exposed += (2 + down + ways) * 2 * self.latency + wide * entry
-                exposed += link * wide / ways * (1 + max(ways - 1, self.serial(pr, wide / ways)))
-            # The pivot rows are summed, gathered, solved and sent out again, with nothing beside.
-            exposed += w / ways * solve + PIVOT_MESSAGES * self.overhead
-            exposed += 2 * wide / pr * CACHE_LINE / self.copy_rate
-            exposed += _hops(layers) * 4 * self.latency + link * wide / pr * (layers - 1)
-            moved += (n - nb) * (layers - 1 / pr) + nb * (pc * (1 + (pr > 1) * ways) + 2 * pr - 4)
-        else:
-            panel += square / 3 + h * solve
-            hops += 2 * down
-            copies: float = self.serial(pr, wide)  # of which several roots may send their shares
-            copies = max(min(1, copies), copies * _gcd(pr, pc) / pr)
-            waiting += link * (nb * nb * self.serial(pr, 0) + wide * copies)
-            shared += (pr > 1) * pr / _gcd(pr, pc) * self.overhead
-        moved = max(0.0, moved) * nb
-        fixed: float = STEP_MESSAGES * self.overhead * (1 + 2 * nb / depth)  # more for each update
-        # A batch's own columns are updated before it, and within it by narrow products.
-        narrow = tall * (depth - nb) / 2 / rate
-        work: float = (update + shared + (panel + narrow * self.grain * _PACKING / nb) / pc) / layers
-        chain: float = panel + shared + waiting + hops * self.latency + narrow
-        chain += tall * depth / min(pc, depth / nb * layers) / rate
-        if pc * layers > 1:
-            work = _knee(_knee(work, moved * self.size * self.cost / (pr * pc * layers)), chain)
-        else:
-            work += waiting
-        self.seconds += count * (work + exposed + fixed)
-        self.moved += count * moved * self.size
+            slowdown *= 1 + STREAMED_DEPTH * STREAMED_DEPTH / (depth * depth)
+        return area / self.rate * slowdown
 
     @cfunc
-    def serial(self, ranks: float, entries: float) -> float:
-        """How many copies of an array follow each other on a link, until a team has it."""
-        nodes = 1 + self.far * (ranks - 1)
+    def pivots(self, h: float, ranks: float, nb: float, link: float) -> float:
+        """Seconds to factor a panel of h rows a rank, whose blocks cross links at `link` an entry."""
+        square, solve = nb * nb * nb / self.rate * LAPACK_SLOWDOWN * self.grain, self.solve(h, nb)
+        if not self.pivoting:
+            return square / 3 + solve + _hops(ranks) * (self.latency + link * nb * nb)
+        seconds = solve * LAPACK_SLOWDOWN / PANEL_SLOWDOWN + PIVOT_MESSAGES * self.overhead
+        game = square + 3 * PIVOT_MESSAGES * self.overhead + 4 * self.latency + 2 * link * nb * nb
+        return seconds + (ranks > 1) * solve + _hops(ranks) * game
+
+    @cfunc
+    def solve(self, length: float, nb: float) -> float:
+        return PANEL_SLOWDOWN * length * nb * nb / 2 / self.rate
+
+    @cfunc
+    def flat_step(self, h: float, w: float, pr: float, pc: float, nb: float, depth: float) -> float:
+        """Seconds for one panel. Look-ahead hides the chain of panels behind a rank's work."""
+        entry, tall, wide = self.size / self.copy_rate, h * nb, w * nb
+        # A node's link serves all the lines of the grid that pass through the node.
+        down = self.size * self.link_cost * self.down / pr * (self.down > 1)
+        across = self.size * self.link_cost * self.across / pc * (self.across > 1)
+        # What the panel's owners do, what each rank does, and what all wait for.
+        panel: float = self.pivots(
+            h, pr, nb, min(3, self.down - 1) * self.size * self.link_cost / self.per_node
+        )
+        panel += 2 * tall * entry + pc * self.overhead / 4
+        shared: float = tall * entry * (pc > 1) + wide * entry * (pr > 1 or not self.pivoting)
+        waiting: float = (
+            across * tall * min(2, self.serial(self.across, tall)) + _hops(pc) * self.latency
+        )
+        exposed: float = STEP_MESSAGES * self.overhead * (1 + 2 * nb / depth)
+        if self.pivoting:  # the pivot rows are gathered, solved and sent out, with nothing beside
+            ways = max(1.0, min(pr, w / nb / _ASPECT))
+            exposed += self.solve(w / ways, nb) + PIVOT_MESSAGES * self.overhead
+            exposed += 2 * wide / pr * CACHE_LINE / self.copy_rate
+            if pr > 1:
+                exposed += (2 + _hops(pr) + ways) * 2 * self.latency + wide * entry
+                exposed += down * wide / ways * max(ways, 1 + self.serial(self.down, wide / ways))
+        elif pr > 1:  # each grid column has its own roots, so those of a node share the sending
+            copies: float = self.serial(self.down, wide) * _gcd(pr, pc) / self.down / self.per_node
+            waiting += down * wide * max(1, copies) + _hops(pr) * self.latency
+            shared += pr / _gcd(pr, pc) * self.overhead
+        # A batch's own columns are updated before it, and within it by narrow products.
+        narrow = tall * (depth - nb) / 2 / self.rate
+        work: float = nb * self.update(h, w, depth) + shared
+        work += (panel + narrow * self.grain * _PACKING / nb) / pc
+        chain: float = (
+            panel + shared + waiting + narrow + tall * depth / min(pc, depth / nb) / self.rate
+        )
+        return exposed + (_knee(work, chain) if pc > 1 else work + waiting)
+
+    @cfunc
+    def layered_step(
+        self, h: float, w: float, pr: float, pc: float, layers: float, nb: float, columns: float
+    ) -> float:
+        """The same, for a panel that is summed from so many grid columns in each layer."""
+        entry, ranks = self.size / self.copy_rate, pr * pc * layers
+        ways = max(1.0, min(columns * layers, h / nb / _ASPECT))
+        link = self.size * self.link_cost * (ranks > self.per_node)
+        lone = link * max(1 / self.per_node, pr * ways / ranks)  # few solvers share a node's link
+        solving: float = h / ways * nb * ((layers + 1) * entry + (layers + self.across) * lone)
+        solving += (columns * layers + pc * layers / 4) * self.overhead
+        solving += self.pivots(h / ways, pr * ways, nb, 2 * lone)
+        copied: float = (
+            nb * entry * (h / pc + 2 * (h + w) / layers)
+            + (ways + 5 * FETCH_MESSAGES) * self.overhead
+        )
+        waiting: float = link * nb / layers * (h * self.across / pc + w * self.down / pr)
+        exposed: float = 0
+        if self.pivoting:
+            shares = max(1.0, min(pr * layers, w / nb / _ASPECT))
+            exposed = w / shares * nb * ((layers + 1) * entry + (layers + self.down) * lone)
+            exposed += self.solve(w / shares, nb) + _hops(pc * shares) * 2 * lone * nb * nb
+            exposed += (1.25 * pr * layers + 3 * FETCH_MESSAGES) * self.overhead
+            exposed += 2 * w * nb / pr * CACHE_LINE / self.copy_rate
+        else:
+            copied += 2 * pr / _gcd(pr, pc) * self.overhead
+        work: float = (
+            nb / layers * self.update(h, w, nb / layers) + solving * ways / pc / layers + copied
+        )
+        return exposed + _knee(
+            work, solving + copied + waiting + h * nb / columns * nb / layers / self.rate
+        )
+
+    @cfunc
+    def serial(self, nodes: float, entries: float) -> float:
+        """How many copies of an array follow each other on a link, until all nodes have it."""
         if nodes > 2 and entries * self.size >= nodes * self.strip_bytes:
             return 1.5  # down a chain, in strips
         return min(nodes - 1, 3 * _hops(nodes))

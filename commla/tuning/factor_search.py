@@ -13,7 +13,7 @@ from commla.layout.grid import Grid, GridShape, grid_shapes
 from commla.layout.layout import Layout
 from commla.layout.topology import Topology
 from commla.tuning.factor import Factorization, FactorPlan
-from commla.tuning.factor_cost import Candidate, CostModel
+from commla.tuning.factor_cost import Candidate, CostModel, Spans
 from commla.tuning.flow import Flow, flow
 from commla.tuning.machine import FRESH_SLOWDOWN, Machine, NoRoomError
 from commla.tuning.placement import placements
@@ -24,6 +24,7 @@ GPU_SIZES = (512, 1024, 2048)  # further blocks and widths
 # Copies of diagonal blocks move about 10 / panels as much as the panels do, so where bytes matter
 # there are this many panels or more, unless that would make them narrower than NARROW.
 MIN_PANELS, NARROW = 32, 64
+COPY_PENALTY = 3  # a working copy also doubles the memory, so it must gain more than it costs
 TRANSFER_MESSAGES = 5  # what a transfer between layouts costs to set up
 LAYER_WEIGHT = 0.1  # sharing a node spares a sum little, unless all its layers do
 
@@ -37,7 +38,7 @@ def plan_factorization(job: Factorization, machine: Machine, shape: GridShape | 
 
     def consider(sides: GridShape, block: int, width: int, placement: _Placement) -> None:
         nonlocal to_beat
-        candidate = model.candidate(*sides, block, width, placement.seconds_per_byte)
+        candidate = model.candidate(*sides, block, width, placement.spans)
         plans.append(plan := _costed(job, machine, candidate, placement))
         if plan.workspace_bytes <= machine.memory_limit:
             to_beat = min(to_beat, model.score(plan.seconds, plan.total_bytes))
@@ -46,7 +47,7 @@ def plan_factorization(job: Factorization, machine: Machine, shape: GridShape | 
     own = (*job.a.grid, 1)
     if job.scratch is not None and shape in (None, own) and job.scratch == job.a:
         grid = Grid(job.a.ranks[:, :, None])
-        staying = _Placement(grid, job.a, [], _panel_seconds_per_byte(grid, machine.topology))
+        staying = _Placement(grid, job.a, [], _spans(grid, machine.topology))
         blocks = {block for block in dict(cuts) if _is_cyclic(job.a, block)}
         for cut in cuts:
             if cut[0] in blocks:
@@ -57,13 +58,18 @@ def plan_factorization(job: Factorization, machine: Machine, shape: GridShape | 
         candidates.append(model.candidate(1, 1, 1, *[max(1, *job.a.shape)] * 2))
     placed: dict[object, list[_Placement]] = {}  # candidates may differ only in their width
     for candidate in sorted(candidates, key=lambda c: model.score(c.seconds, c.moved_bytes)):
-        if model.score(candidate.seconds + copying * (machine.ranks > 1), candidate.moved_bytes) < to_beat:
+        if (
+            model.score(candidate.seconds + copying * (machine.ranks > 1), candidate.moved_bytes)
+            < to_beat
+        ):
             if (key := candidate[:4]) not in placed:
                 placed[key] = _placed(job, machine.topology, candidate[:3], candidate.block)
             for placement in placed[key]:
                 consider(candidate[:3], candidate.block, candidate.width, placement)
     limit = machine.memory_limit
-    best = min(plans, key=lambda p: (max(p.workspace_bytes, limit), model.score(p.seconds, p.total_bytes)))
+    best = min(
+        plans, key=lambda p: (max(p.workspace_bytes, limit), model.score(p.seconds, p.total_bytes))
+    )
     if best.workspace_bytes > limit:
         raise NoRoomError(best.workspace_bytes)
     return best
@@ -82,7 +88,9 @@ def _is_cyclic(layout: Layout, block: int) -> bool:
 
 def _copying(job: Factorization, machine: Machine, ranks: int) -> float:
     """Seconds to clear a working copy, to fill it, and perhaps to empty it."""
-    passes = FRESH_SLOWDOWN + (1 + (job.out is not None)) / (2 if job.kind == "cholesky" else 1)
+    passes = COPY_PENALTY * FRESH_SLOWDOWN + (1 + (job.out is not None)) / (
+        2 if job.kind == "cholesky" else 1
+    )
     nbytes = job.a.shape[0] * job.a.shape[1] * job.dtype.itemsize / ranks
     return (
         passes * nbytes / machine.copy_bytes_per_second
@@ -134,7 +142,7 @@ class _Placement(NamedTuple):
     grid: Grid
     work: Layout
     ways: list[Flow]  # in and out
-    seconds_per_byte: float  # of the panels
+    spans: Spans
 
 
 def _placed(
@@ -150,7 +158,7 @@ def _placed(
     for grid in placements(shape, transfers, (1, 1, LAYER_WEIGHT), topology):
         flows = {caller: flow(caller, work, topology) for caller, work in transfers(grid)}
         ways, work = [flows[caller] for caller in callers], Layout(rows, cols, grid.sums)
-        found.append(_Placement(grid, work, ways, _panel_seconds_per_byte(grid, topology)))
+        found.append(_Placement(grid, work, ways, _spans(grid, topology)))
     return found
 
 
@@ -160,7 +168,7 @@ def _costed(
     """Add the way in and out to an estimate."""
     pr, pc, _, block, width, stair = candidate[:6]
     seconds, total, panel_bytes, copy_bytes = candidate[6:]
-    grid, work, ways, seconds_per_byte = placement
+    grid, work, ways, (seconds_per_byte, _, _) = placement
     entry_bytes = job.dtype.itemsize / (2 if job.kind == "cholesky" else 1)  # a triangle is half
     for way in ways:
         total += entry_bytes * way.total
@@ -178,8 +186,8 @@ def _costed(
     return plan(False, seconds, int(total), int(panel_bytes), int(ragged * copy_bytes))
 
 
-def _panel_seconds_per_byte(grid: Grid, topology: Topology) -> float:
-    """The mean cost of a byte along the grid's sides, where panels and sums travel.
+def _spans(grid: Grid, topology: Topology) -> Spans:
+    """The mean cost of a byte is along the grid's sides, where panels and sums travel.
 
     A copy crosses a tier's links once for each further group on its line of the grid. Of a sum,
     every term crosses that is not in its receiver's group.
@@ -187,12 +195,12 @@ def _panel_seconds_per_byte(grid: Grid, topology: Topology) -> float:
     costs, hops = topology.seconds_per_byte, max(1, sum(grid.shape) - 3)
     seconds = costs[1]
     if topology.node_count == 1:
-        return seconds
-    for level, groups in enumerate(topology.groups):
+        return Spans(seconds, 1, 1)
+    for level, groups in reversed(list(enumerate(topology.groups))):  # the nodes last
         down, across, deep = (_mean_distinct(groups[grid.ranks], side) for side in range(3))
         crossings = down - 1 + across - 1 + grid.shape[2] * (1 - 1 / deep)
         seconds += (costs[level + 2] - costs[level + 1]) * crossings / hops
-    return float(seconds)
+    return Spans(float(seconds), down, across)
 
 
 def _mean_distinct(values: Indices, side: int) -> float:

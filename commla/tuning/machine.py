@@ -36,7 +36,10 @@ class Machine(NamedTuple):
     @property
     def spares_bytes(self) -> bool:
         """Whether fewer bytes are worth a little time: the model knows nothing of contention."""
-        return self.topology.node_count > 1 or self.link_bytes_per_second <= SLOW_LINK * self.topology.rates.node_bandwidth
+        return (
+            self.topology.node_count > 1
+            or self.link_bytes_per_second <= SLOW_LINK * self.topology.rates.node_bandwidth
+        )
 
     @property
     def message_seconds(self) -> float:

@@ -30,7 +30,9 @@ def plan_matmul(job: Product, machine: Machine, shape: GridShape | None) -> Matm
         if not plans or (best := best_plan(plans, machine)).workspace_bytes > machine.memory_limit:
             return True
         is_repaid = len(plans) * enough <= SEARCH_SHARE * best.seconds
-        return best.seconds > max(1.02 * floor, floor + enough) and (is_repaid or best.seconds > 1.5 * floor)
+        return best.seconds > max(1.02 * floor, floor + enough) and (
+            is_repaid or best.seconds > 1.5 * floor
+        )
 
     flops = math.prod(job.a.shape) * job.b.shape[1] / machine.ranks
     least = flops / machine.products_per_second(job.dtype)

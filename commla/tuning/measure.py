@@ -14,7 +14,7 @@ from commla.runtime.context import Context
 from commla.runtime.mpi import MPI
 from commla.runtime.tasks import finish
 from commla.transfer.moves import Move, pipeline, transfer
-from commla.transfer.team import place_on
+from commla.transfer.team import on_grid
 from commla.transfer.view import MatrixView, allocate
 
 DOUBLE = np.dtype(np.float64)
@@ -80,10 +80,9 @@ def _message_seconds(A: MatrixView, by_node: np.ndarray) -> float:
     context, a, times = A.context, A.local, [np.inf]
     pairs = Grid(by_node[: context.size // 2 * 2].reshape(-1, 2, 1))
     mine, theirs = np.zeros((2, 32, 32))
-    with pipeline(context):
-        place = place_on(pairs, A if context.rank in pairs.ranks else A.holding(A.layout, {}))
-        for _ in range(EXCHANGES if place else 0):
-            assert place
+    playing = A if context.rank in pairs.ranks else A.holding(A.layout, {})
+    with pipeline(context), on_grid(pairs, playing) as place:
+        while place and len(times) <= EXCHANGES:
             HOST.gemm(a[:, :8], a[:8], a.copy("F"), 1, 0)
             start, other = MPI.Wtime(), 1 - place.j
             (place.row.send(mine, other) + place.row.receive(theirs, other)).wait()
