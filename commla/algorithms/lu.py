@@ -1,4 +1,4 @@
-"""2.5D LU factorization with tournament pivoting, right-looking, with a look-ahead of one update."""
+"""2.5D LU factorization with tournament pivoting, right-looking, one update ahead."""
 
 from commla.algorithms.lu_steps import FlatSteps, LayeredSteps
 from commla.algorithms.planning import column_slabs

@@ -80,7 +80,7 @@ class FlatSteps(Steps):
         return self.A.panel(height, columns.stop - columns.start)
 
     async def _factor_panel(self, k: slice, panel: Array, L: Array) -> tuple[Array, PivotRows]:
-        """The pivots travel with the panel, and so does its diagonal block to those that need it."""
+        """The pivots travel with the panel, and its diagonal block to those that need it."""
         place, mask, backend = self.place, self.mask, self.backend
         (root, q), width, is_whole = self.plan.owner(k), L.shape[1], place.column.size == 1
         is_solver = not is_whole and place.i in self.plan.row_solvers(k)

@@ -1,7 +1,7 @@
 """A stand-in for a communicator, on which the real algorithms run without MPI or data.
 
-As the outsider, which owns nothing, it sees the transfers to and from a grid. As one of the ranks, it
-sees the messages that this rank would exchange on the grid.
+As the outsider, which owns nothing, it sees the transfers to and from a grid. As one of the ranks,
+it sees the messages that this rank would exchange on the grid.
 """
 
 import math

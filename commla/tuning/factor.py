@@ -14,7 +14,9 @@ from commla.layout.grid import Grid
 from commla.layout.layout import Layout, Owners
 
 LOOK_AHEAD_RATIO = 10  # of the trailing columns to those of a batch, at the least
-SOLVER_ASPECT = 4  # each solver needs the diagonal block, so its share is this much wider or more
+# Each solver needs the diagonal block, so its share of a panel is at least square. Without layers it
+# is so many times longer: a panel is narrow there, and a further solver mostly adds messages.
+SOLVER_ASPECT = 4
 
 
 class Factorization(NamedTuple):
@@ -83,7 +85,7 @@ class FactorPlan:
     def row_solvers(self, panel: slice) -> list[int]:
         """The grid rows that solve for the rows of U beside a panel. They take turns."""
         pr, pc, _ = self.grid.shape
-        ways = _ways((self.work.shape[1] - panel.stop) // pc, self.block, pr)
+        ways = _ways((self.work.shape[1] - panel.stop) // pc, SOLVER_ASPECT * self.block, pr)
         first = panel.start // self.block * (ways if pr % ways == 0 else 1)
         return [(first + way) % pr for way in range(ways)]
 
@@ -123,8 +125,8 @@ class FactorPlan:
 
     def __str__(self) -> str:
         return (
-            f"factorization on a {' x '.join(map(str, self.grid.shape))} grid in panels of "
-            f"{self.width if self.layered else self.block}: {self.workspace_bytes / 1e6:.1f} MB of workspace a rank"
+            f"factorization on a {' x '.join(map(str, self.grid.shape))} grid in updates of "
+            f"{self.width}: {self.workspace_bytes / 1e6:.1f} MB of workspace a rank"
         )
 
 
@@ -134,7 +136,7 @@ def tapered(width: int, done: int, extent: int) -> int:
 
 
 def _ways(length: int, width: int, most: int) -> int:
-    return max(1, min(most, length // (SOLVER_ASPECT * width)))
+    return max(1, min(most, length // width))
 
 
 def _runs(start: int, stop: int, width: int) -> list[slice]:

@@ -41,7 +41,7 @@ _RATIO, _ASPECT = (
     cython.declare(cython.double, LOOK_AHEAD_RATIO),
     cython.declare(cython.double, SOLVER_ASPECT),
 )
-THRIFT = 0.25  # so twice the bytes must save a sixth of the time
+THRIFT = 1 / 3  # so twice the bytes must save a fifth of the time
 SHORTLIST = 3
 FAVOURITES = cython.declare(Index, 64)  # grids with the lowest floors; if they fit, no other wins
 
@@ -231,7 +231,9 @@ class CostModel:
             if self.pivoting:
                 moved += cols * (layers - 1 / pr) + nb * (2 * pc + 2 * pr - 4)
             if layers > 1:
-                moved += (rows + self.pivoting * cols) * (2 - 2 / layers)
+                moved += (
+                    rows * (1 + self.pivoting) + self.pivoting * cols * 3
+                )  # with diagonal blocks
                 step = self.layered_step(h, w, pr, pc, layers, nb, min(pc, nb / block))
             else:
                 step = self.flat_step(h, w, pr, pc, nb, max(nb, min(depth, (k - done) / _RATIO)))
@@ -271,7 +273,7 @@ class CostModel:
 
     @cfunc
     def pivots(self, h: float, ranks: float, nb: float, link: float) -> float:
-        """Seconds to factor a panel of h rows a rank, whose blocks cross links at `link` an entry."""
+        """Seconds to factor a panel of h rows a rank. An entry takes `link` between them."""
         square, solve = nb * nb * nb / self.rate * LAPACK_SLOWDOWN * self.grain, self.solve(h, nb)
         if not self.pivoting:
             return square / 3 + solve + _hops(ranks) * (self.latency + link * nb * nb)
@@ -326,7 +328,7 @@ class CostModel:
     ) -> float:
         """The same, for a panel that is summed from so many grid columns in each layer."""
         entry, ranks = self.size / self.copy_rate, pr * pc * layers
-        ways = max(1.0, min(columns * layers, h / nb / _ASPECT))
+        ways = max(1.0, min(columns * layers, h / nb))
         link = self.size * self.link_cost * (ranks > self.per_node)
         lone = link * max(1 / self.per_node, pr * ways / ranks)  # few solvers share a node's link
         solving: float = h / ways * nb * ((layers + 1) * entry + (layers + self.across) * lone)
@@ -339,7 +341,7 @@ class CostModel:
         waiting: float = link * nb / layers * (h * self.across / pc + w * self.down / pr)
         exposed: float = 0
         if self.pivoting:
-            shares = max(1.0, min(pr * layers, w / nb / _ASPECT))
+            shares = max(1.0, min(pr * layers, w / nb))
             exposed = w / shares * nb * ((layers + 1) * entry + (layers + self.down) * lone)
             exposed += self.solve(w / shares, nb) + _hops(pc * shares) * 2 * lone * nb * nb
             exposed += (1.25 * pr * layers + 3 * FETCH_MESSAGES) * self.overhead

@@ -55,7 +55,8 @@ def plan_factorization(job: Factorization, machine: Machine, shape: GridShape | 
     copying = _copying(job, machine, machine.ranks)
     candidates = model.shortlist(_shapes(job, machine, shape), cuts, copying, to_beat)
     if _may_gather(job, machine, shape):
-        candidates.append(model.candidate(1, 1, 1, *[max(1, *job.a.shape)] * 2))
+        side = max(1, *job.a.shape)
+        candidates.append(model.candidate(1, 1, 1, side, side))
     placed: dict[object, list[_Placement]] = {}  # candidates may differ only in their width
     for candidate in sorted(candidates, key=lambda c: model.score(c.seconds, c.moved_bytes)):
         if (

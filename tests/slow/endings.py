@@ -111,13 +111,21 @@ def assert_success(job):
 # Runs `action` on the last rank, as a signal handler would, at the nth entry into a function.
 AT = """
 def at(function, n, action):
-    def watch(frame, event, _):
+    def count():
         nonlocal n
-        if event == "call" and frame.f_code.co_name == function and (n := n - 1) == 0:
+        if (n := n - 1) == 0:
             sys.setprofile(None)
             action()
-    if world.rank == world.size - 1:
-        sys.setprofile(watch)
+    def counted(compiled):  # a profiler doesn't see those
+        return lambda *arguments: count() or compiled(*arguments)
+    if world.rank < world.size - 1:
+        return
+    if compiled := getattr(commla.runtime.tasks, function, None):
+        for name, module in list(sys.modules.items()):
+            if name.startswith("commla.") and getattr(module, function, None) is compiled:
+                setattr(module, function, counted(compiled))
+    else:
+        sys.setprofile(lambda f, event, _: event == "call" and f.f_code.co_name == function and count())
 
 def ctrl_c():
     signal.raise_signal(signal.SIGINT)
@@ -128,7 +136,7 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 
 @pytest.mark.parametrize(
     ("function", "n"),
-    [("wait", 1), ("wait", 12), ("any_of", 4), ("any_of", 12), ("any_of", 16)],
+    [("wait", 1), ("wait", 12), ("completion", 3), ("any_of", 1), ("any_of", 4)],
     ids=["early", "late", "before sharing memory", "after sharing memory", "in a task"],
 )
 def test_a_call_after_a_caught_ctrl_c_raises_at_once(function, n):
@@ -170,7 +178,7 @@ def test_ctrl_c_between_two_transfers(then):
     assert job.stdout.count(expected[0]) == expected[1]
 
 
-@pytest.mark.parametrize(("function", "n"), [("perform", 2), ("_ready", 3), ("cholesky", 4)])
+@pytest.mark.parametrize(("function", "n"), [("perform", 2), ("urgent", 3), ("cholesky", 4)])
 @pytest.mark.parametrize("lower", [True, False])
 def test_ctrl_c_in_cholesky_leaves_the_other_triangle_alone(function, n, lower):
     script = f"""
