@@ -14,6 +14,8 @@ make conformance
               run netlib's ScaLAPACK testers on the drop-in (Debian's scalapack-mpi-test)
 make lint     run ruff, mypy and import-linter
 make bench    time each operation beside its peers, and write build/benchmarks.html
+make bench-cluster
+              time commla and ScaLAPACK on a simulated cluster of 4 to 64 ranks (needs MPICH's headers)
 make extras   install the examples' packages, without which their tests are skipped
 make clean    remove .venv and the caches
 
@@ -73,7 +75,7 @@ export PRTE_MCA_rmaps_default_mapping_policy ?= :oversubscribe
 export OMPI_ALLOW_RUN_AS_ROOT ?= 1
 export OMPI_ALLOW_RUN_AS_ROOT_CONFIRM ?= 1
 
-.PHONY: help setup extras demo test conformance lint bench clean
+.PHONY: help setup extras demo test conformance lint bench bench-cluster clean
 
 help:
 	@:$(info $(HELP))
@@ -141,6 +143,9 @@ lint: setup
 bench: setup $(call extra,bench)
 	$(PY) -m benchmarks.one_rank
 	$(PY) -m benchmarks --mpiexec="$(MPIEXEC)" $(addprefix --ranks=,$(RANKS)) $(ARGS)
+
+bench-cluster: setup
+	$(PY) -m benchmarks.cluster $(addprefix --ranks=,$(RANKS)) $(ARGS)
 
 clean:
 	rm -rf .venv build *.egg-info .import_linter_cache .mypy_cache .pytest_cache .ruff_cache

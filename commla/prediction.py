@@ -37,7 +37,8 @@ from commla.tuning.tally import EXACT_RANKS, Leg, Tally, tally
 MAX_RANKS = 1 << 20
 MAX_FACTORED = 1 << 24  # rows; the rehearsal keeps a few numbers for each
 UNLIMITED = 1 << 60
-MOST_STEPS = 1 << 14  # of all the ranks whose dry runs make one prediction
+EXACT_STEPS, SAMPLED_STEPS = 1 << 17, 1 << 14  # of all the ranks whose dry runs make a prediction
+SAMPLED_RANKS = 128
 LAYERED_STEP = 4  # takes as long as so many without layers
 GOLDEN_RATIO = (1 + 5**0.5) / 2  # whose multiples are spread most evenly
 CORE_BANDWIDTH = 250_000_000  # 100 Gbit/s, shared by 50 cores
@@ -185,7 +186,9 @@ def _steps(stage: DryRun, op: str, plan: FactorPlan, dtype: np.dtype[Any]) -> Ta
     """The traffic of a factorization's steps, from a dry run on each rank, or on a sample."""
     topology, players = stage.topology, plan.grid.ranks.ravel()
     steps = len(plan.panels()) * (LAYERED_STEP if plan.layered else 1)
-    count = min(len(players), EXACT_RANKS, max(2, MOST_STEPS // steps))
+    count = len(players)
+    if count > EXACT_RANKS or count * steps > EXACT_STEPS:
+        count = min(count, SAMPLED_RANKS, max(2, SAMPLED_STEPS // steps))
     sample = players if count == len(players) else _spread(plan.grid.ranks, count)
     backend, scale = DryBackend(), len(players) / count
     sent, by_distance = np.zeros(topology.ranks), np.zeros(len(topology.seconds_per_byte))

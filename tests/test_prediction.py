@@ -133,14 +133,15 @@ def test_factorizations_on_1024_ranks(op, most, block):
 
 
 @pytest.mark.parametrize(
-    ("side", "per_node", "megabytes"),
+    ("side", "per_node", "link", "megabytes"),
     [
-        (8, 1, (340, 270, 60, 182, 275)),
-        (4, 1, (202, 172, 26, 102, 158)),
-        (4, 4, (101, 9.6, 13, 53, 106)),
+        (8, 1, 250e6, (360, 270, 60, 182, 275)),
+        (8, 1, 12.5e9, (472, 270, 60, 182, 275)),
+        (4, 1, 12.5e9, (202, 172, 26, 102, 158)),
+        (4, 4, 12.5e9, (101, 9.6, 13, 53, 106)),
     ],
 )
-def test_the_plans_for_small_clusters_move_few_bytes(side, per_node, megabytes):
+def test_the_plans_for_small_clusters_move_few_bytes(side, per_node, link, megabytes):
     def layout(*shape):
         return commla.block_cyclic(shape, 64, (side, side))
 
@@ -153,7 +154,8 @@ def test_the_plans_for_small_clusters_move_few_bytes(side, per_node, megabytes):
         ("lu", square.shape, [square] * 2),
     ]
     for (op, shape, layouts), most in zip(jobs, megabytes, strict=True):
-        plan = commla.predict(op, shape, ranks=side**2, layouts=layouts, ranks_per_node=per_node)
+        with commla.options(machine={"link_bandwidth": link}, ranks_per_node=per_node):
+            plan = commla.predict(op, shape, ranks=side**2, layouts=layouts)
         assert plan.tier_bytes["node"] <= most * 1e6, (op, shape)
 
 
@@ -165,6 +167,7 @@ def test_a_sample_of_the_transfers_gives_nearly_the_same_bytes(monkeypatch):
 
     is_exact, expected = bytes_by_tier()
     monkeypatch.setattr("commla.tuning.tally.EXACT_RANKS", 0)
+    monkeypatch.setattr("commla.prediction.EXACT_RANKS", 0)
     monkeypatch.setattr("commla.tuning.tally.SAMPLE_RANKS", 2048)
     assert is_exact
     assert bytes_by_tier() == (False, pytest.approx(expected, rel=0.05))

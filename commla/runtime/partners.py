@@ -20,7 +20,8 @@ from commla.runtime.tasks import thread, wait
 PATIENCE_SECONDS = 60  # before a rank says which call it waits in
 
 MEETING, ENDED, INTERRUPTED = range(3)  # the kinds of message
-MESSAGE = struct.Struct("<B7q")  # the kind, the rank that left, the step, and five values
+# The kind; the rank that left, or whether a meeting is within a call; the step; and five values.
+MESSAGE = struct.Struct("<B7q")
 WAS_INTERRUPTED = "a call on this communicator was interrupted, so no other can follow it"
 
 
@@ -55,22 +56,22 @@ class Partners:
         thread.partners = self
 
     def meet(self, call: str | None, values: tuple[int, ...]) -> tuple[int, ...]:
-        """The maximum of each of five integers over all ranks."""
+        """The maximum of each of five integers over all ranks: on entering a call, or within one."""
         self.begin_step()
         try:
             thread.is_communicating = True
             self._meeting_step, self._call = self.step, call
-            message = MESSAGE.pack(MEETING, 0, self.step, *values)
+            message = MESSAGE.pack(MEETING, call is None, self.step, *values)
             for target, inbox, receive in self._links:
                 self.comm.Send(message, target)
                 if not receive.Test():
                     wait([receive])
                 if inbox != message:
-                    kind, _, step, *theirs = MESSAGE.unpack(inbox)
-                    if kind != MEETING or step != self.step:
+                    kind, is_within, step, *theirs = MESSAGE.unpack(inbox)
+                    if kind != MEETING or step != self.step or is_within != (call is None):
                         self._give_up(inbox)
                     values = tuple(map(max, values, theirs))
-                    message = MESSAGE.pack(MEETING, 0, step, *values)
+                    message = MESSAGE.pack(MEETING, is_within, step, *values)
                 receive.Start()
         except BaseException:
             self.abandon()

@@ -14,8 +14,8 @@ from commla.layout.grid import Grid
 from commla.layout.layout import Layout, Owners
 
 LOOK_AHEAD_RATIO = 10  # of the trailing columns to those of a batch, at the least
-# Each solver needs the diagonal block, so its share of a panel is at least square. Without layers it
-# is so many times longer: a panel is narrow there, and a further solver mostly adds messages.
+# Each solver needs the diagonal block, so its share of a panel is at least square. Without layers
+# it is so many times longer: a panel is narrow there, and a further solver mostly adds messages.
 SOLVER_ASPECT = 4
 
 

@@ -152,11 +152,13 @@ class CostModel:
             if place >= FAVOURITES and bars[1] < INFINITY and not may_follow:
                 continue
             self.place_in_bricks(pr, pc, layers)
+            way = (1 + self.has_out) * self.m * self.n * self.size / (1 if self.pivoting else 2)
             for block, width in cuts:
                 follows: bint = may_follow and (pr == 1 or block == blocks[0])
                 follows = follows and (pc == 1 or block == blocks[1])
                 self.estimate(pr, pc, layers, block, width)
-                score = self.score(self.seconds + copying, self.moved)
+                seconds = self.seconds + copying + way * self.cost / (pr * pc * layers)
+                score = self.score(seconds, self.moved + way)
                 for which in range(0 if follows else 1, 2):
                     if score >= bars[which]:
                         continue
@@ -299,7 +301,7 @@ class CostModel:
         panel += 2 * tall * entry + pc * self.overhead / 4
         shared: float = tall * entry * (pc > 1) + wide * entry * (pr > 1 or not self.pivoting)
         waiting: float = (
-            across * tall * min(2, self.serial(self.across, tall)) + _hops(pc) * self.latency
+            across * tall + _hops(pc) * self.latency
         )
         exposed: float = STEP_MESSAGES * self.overhead * (1 + 2 * nb / depth)
         if self.pivoting:  # the pivot rows are gathered, solved and sent out, with nothing beside
@@ -331,18 +333,20 @@ class CostModel:
         ways = max(1.0, min(columns * layers, h / nb))
         link = self.size * self.link_cost * (ranks > self.per_node)
         lone = link * max(1 / self.per_node, pr * ways / ranks)  # few solvers share a node's link
-        solving: float = h / ways * nb * ((layers + 1) * entry + (layers + self.across) * lone)
+        solving: float = h / ways * nb * ((layers + 1) * entry + (layers - 1) * lone)
         solving += (columns * layers + pc * layers / 4) * self.overhead
         solving += self.pivots(h / ways, pr * ways, nb, 2 * lone)
         copied: float = (
             nb * entry * (h / pc + 2 * (h + w) / layers)
             + (ways + 5 * FETCH_MESSAGES) * self.overhead
         )
-        waiting: float = link * nb / layers * (h * self.across / pc + w * self.down / pr)
+        # The slices leave the solvers' links, and enter the others', at the same time.
+        waiting: float = h * nb * max(lone * (self.across - 1) / ways, link * self.across / pc / layers)
+        waiting += (not self.pivoting) * link * w * nb / layers * (self.down - 1) / pr
         exposed: float = 0
         if self.pivoting:
             shares = max(1.0, min(pr * layers, w / nb))
-            exposed = w / shares * nb * ((layers + 1) * entry + (layers + self.down) * lone)
+            exposed = w / shares * nb * ((layers + 1) * entry + (layers + self.down - 2) * lone)
             exposed += self.solve(w / shares, nb) + _hops(pc * shares) * 2 * lone * nb * nb
             exposed += (1.25 * pr * layers + 3 * FETCH_MESSAGES) * self.overhead
             exposed += 2 * w * nb / pr * CACHE_LINE / self.copy_rate

@@ -103,6 +103,8 @@ def _shapes(job: Factorization, machine: Machine, shape: GridShape | None) -> In
     if shape:
         return np.array([shape])
     shapes = _shapes_within(machine.ranks)
+    if not _fits_on_one(job, machine):
+        shapes = shapes[shapes.prod(axis=1) > 1]
     is_known = (shapes == (*job.a.grid, 1)).all(axis=1).any()
     if is_known or math.prod(job.a.grid) > machine.ranks:
         return shapes
@@ -133,10 +135,14 @@ def _cuts(job: Factorization, machine: Machine) -> list[tuple[int, int]]:
 def _may_gather(job: Factorization, machine: Machine, shape: GridShape | None) -> bool:
     """One rank may leave it all to LAPACK, unless that would take a copy in another order."""
     copies = machine.gpu or (job.kind == "lu" and job.row_major)
-    # That takes no panels, but a tight limit is no reason to gather the matrix.
+    is_alone = shape == (1, 1, 1) or (shape is None and _fits_on_one(job, machine))
+    return is_alone and not (job.width or copies)
+
+
+def _fits_on_one(job: Factorization, machine: Machine) -> bool:
+    """One rank needs the fewest panels, but a tight limit is no reason to gather the matrix."""
     gathered = (math.prod(job.a.shape) - job.a.largest_cell) * job.dtype.itemsize
-    fits = machine.ranks == 1 or gathered <= machine.memory_limit
-    return (shape == (1, 1, 1) or (shape is None and fits)) and not (job.width or copies)
+    return machine.ranks == 1 or gathered <= machine.memory_limit
 
 
 class _Placement(NamedTuple):

@@ -125,7 +125,7 @@ def at(function, n, action):
             if name.startswith("commla.") and getattr(module, function, None) is compiled:
                 setattr(module, function, counted(compiled))
     else:
-        sys.setprofile(lambda f, event, _: event == "call" and f.f_code.co_name == function and count())
+        sys.setprofile(lambda f, e, _: e == "call" and f.f_code.co_name == function and count())
 
 def ctrl_c():
     signal.raise_signal(signal.SIGINT)
