@@ -21,6 +21,7 @@ from benchmarks.suites import OPERATIONS
 WIRE = Path(__file__).with_name("wire")
 BLOCK = 64
 TIMEOUT = 1800
+MACHINE = {"link_bandwidth": 250e6}  # TCP among many ranks on few cores is a thin link
 PREDICTED_RANKS = (4, 16, 64, 256, 1024)
 FACTORIZATIONS = {"potrf": "cholesky", "getrf": "lu"}
 LIBRARIES = ("commla", "ScaLAPACK")
@@ -67,7 +68,8 @@ def predicted(title: str, network: Network) -> int:
     if case.operation.name in FACTORIZATIONS:
         op, shape, layouts = FACTORIZATIONS[case.operation.name], operands[0].shape, layouts * 2
     where = {"ranks": network.ranks, "ranks_per_node": network.ranks // network.nodes}
-    return commla.predict(op, shape, layouts=layouts, **where).tier_bytes["node"]
+    with commla.options(machine=MACHINE):
+        return commla.predict(op, shape, layouts=layouts, **where).tier_bytes["node"]
 
 
 def count_in_this_job() -> None:
@@ -90,7 +92,7 @@ def count_in_this_job() -> None:
         case = call.operands.case
         call.operands.restore()
         before, start = loopback_bytes(), time.perf_counter()
-        with commla.traffic() as sent:
+        with commla.options(machine=MACHINE), commla.traffic() as sent:
             returned = call.run()
         figures = {"wire": loopback_bytes() - before, "seconds": time.perf_counter() - start}
         if not call.residual(returned) <= tolerance(case.problem.dtype, max(case.size)):

@@ -20,6 +20,7 @@ from .support import (
     assert_close,
     assert_equal,
     assert_solves,
+    definite,
     dense,
     make_layout,
     raises_everywhere,
@@ -100,6 +101,7 @@ class TestUnderALimit:
     ("call", "dtype", "kind", "op"),
     [
         (commla.matmul_triangular, "D", "single", "C"),
+        (commla.matmul_triangular, "D", "single", "N"),
         (commla.solve_triangular, "f", "single", "N"),
         (commla.solve_triangular, "d", "irregular", "N"),
         (commla.matmul_symmetric, "D", "single", "N"),
@@ -111,6 +113,30 @@ def test_a_triangle_that_blas_cannot_take_as_it_lies(call, dtype, kind, op):
     with commla.options(memory_limit=MB):
         _, peak = measure(lambda: call(T, B, out=C))
     assert peak <= MB
+
+
+@pytest.mark.ranks(1)
+@pytest.mark.parametrize("order", "CF")
+def test_the_second_triangle_of_a_complex_factor_is_conjugated_within_the_limit(order):
+    L = spread(np.tril(dense((400, 400), "D")) + 400 * np.eye(400), "single", order)
+    b = spread(dense((400, 1), "D"), "single", "F")
+    with commla.options(memory_limit=MB):
+        _, peak = measure(lambda: commla.cho_solve((L, True), b, check_finite=False, out=b))
+    assert peak <= MB
+
+
+@pytest.mark.ranks(2, 4)
+@pytest.mark.host
+def test_what_a_call_leaves_in_kept_memory_never_reaches_a_result():
+    a, b = definite(420), dense((420, 420), seed=1)
+    for values in np.full_like(a, np.nan), a:
+        A, B = spread(values), spread(b)
+        Q, R = commla.qr(A, check_finite=False)
+        product = commla.matmul(A, B, grid=(1, 1, SIZE))
+        X = commla.lu_solve(commla.lu_factor(A, check_finite=False), B, check_finite=False)
+    assert_close(Q @ R, a)
+    assert_close(product, a @ b)
+    assert_solves(a, X, b)
 
 
 @pytest.mark.ranks(2, 4, 6, 7, 8)

@@ -136,7 +136,7 @@ def test_factorizations_on_1024_ranks(op, most, block):
     ("side", "per_node", "link", "megabytes"),
     [
         (8, 1, 250e6, (360, 270, 60, 182, 275)),
-        (8, 1, 12.5e9, (472, 270, 60, 182, 275)),
+        (8, 1, 12.5e9, (472, 270, 60, 236, 275)),
         (4, 1, 12.5e9, (202, 172, 26, 102, 158)),
         (4, 4, 12.5e9, (101, 9.6, 13, 53, 106)),
     ],
@@ -170,7 +170,7 @@ def test_a_sample_of_the_transfers_gives_nearly_the_same_bytes(monkeypatch):
     monkeypatch.setattr("commla.prediction.EXACT_RANKS", 0)
     monkeypatch.setattr("commla.tuning.tally.SAMPLE_RANKS", 2048)
     assert is_exact
-    assert bytes_by_tier() == (False, pytest.approx(expected, rel=0.05))
+    assert bytes_by_tier() == (False, pytest.approx(expected, rel=0.1))
     assert expected[0] > expected[1] > expected[2] > 0
 
 

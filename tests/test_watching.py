@@ -77,3 +77,13 @@ def test_a_profile_books_every_tick_once(monkeypatch):
     assert (profile.total.waiting > 0) == (SIZE > 1)
     assert str(profile).split()[:4] == ["seconds", "compute", "transfer", "waiting"]
     assert_close(product, a)
+
+
+@pytest.mark.mpi
+@pytest.mark.ranks(2)
+def test_a_profile_without_a_timeline_on_one_rank_is_an_error_on_all(tmp_path):
+    with commla.profile(timeline=RANK == 0) as profile:
+        commla.eye(4)
+    with pytest.raises(TypeError, match="timeline=True"):
+        commla.save_timeline(tmp_path / "trace.json", profile)
+    assert not list(tmp_path.iterdir())

@@ -28,12 +28,6 @@ def diagonal_block_size(M: MatrixView) -> int:
     return min(MAX_BLOCK, 1 << math.isqrt(entries).bit_length() >> 1)
 
 
-def halves(n: int, block: int) -> tuple[slice, slice]:
-    """Two runs of about equal length, of which the first is whole blocks."""
-    half = -(-n // (2 * block)) * block
-    return slice(0, half), slice(half, n)
-
-
 def _lower_views(A: MatrixView, offset: int) -> Iterator[tuple[Cell, slice, slice, Array]]:
     """Local patches that cover the trapezoid, to be changed in place before the next is taken.
 

@@ -51,7 +51,8 @@ def apply_triangles(
         triangles, B = [t._replace(T=t.T.conjugate()) for t in triangles], B.conjugate()
     T, context, half = triangles[0].T, B.context, B.shape[1] // 2
     is_converted, width = T.dtype != B.dtype, current_options().block_size
-    job = Solve(T.layout, B.layout, B.dtype, is_converted, T.conj, inverse, diagonal is None, width)
+    conj = any(triangle.T.conj for triangle in triangles)
+    job = Solve(T.layout, B.layout, B.dtype, is_converted, conj, inverse, diagonal is None, width)
     plan = plan_within_limit(context, partial(plan_solve, job))
     if plan.workspace_bytes > room(context) and half:  # no column depends on another
         apply_triangles(triangles, B[:, :half], inverse, diagonal)
@@ -126,7 +127,7 @@ def _sweep(
         if diagonal is not None:
             filled = (0, K.stop + diagonal) if lower else (K.start + diagonal, m)
             b = own[:, cols.local_slice(place.j, *filled)]
-        is_view = inverse and place.column.size * place.fibre.size == 1
+        is_view = (inverse or plan.width == n) and place.column.size * place.fibre.size == 1
         X = b[K] if is_view else B.panel(t.shape[1], b.shape[1])
         for k, p, q in batch.blocks:
             if i != p and layer != q:

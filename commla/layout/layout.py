@@ -187,17 +187,6 @@ class Layout:
         )
         return Layout(self.rows.sliced(top, bottom), self.cols.sliced(left, right), self.owners)
 
-    def diagonal_block(self, width: int) -> Layout:
-        """For a panel's layout: a copy of a square for each rank that has a share of the panel."""
-        ranks, count = cast(p_Py_ssize_t, self.owners.table.data), self.owners.table.shape[1]
-        heights, widths = self.rows.sizes, self.cols.sizes
-        busy = set()
-        for i in range(self.owners.table.shape[0]):
-            for j in range(count):
-                if heights[i] and widths[j]:
-                    busy.add(ranks[(i * count + j) * self.owners.depth])
-        return whole((width, width), tuple(sorted(busy)))
-
     def __eq__(self, other: object) -> bool:
         if self is other:
             return True

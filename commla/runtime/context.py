@@ -20,7 +20,7 @@ from commla.runtime.options import Options, current_options
 from commla.runtime.partners import WAS_INTERRUPTED, Partners
 from commla.runtime.reservation import Reservation
 from commla.runtime.tasks import completion, finish, keep_for_ever, wait
-from commla.runtime.workspace import MAX_KEPT_BYTES, Budget, BufferPool, Workspace
+from commla.runtime.workspace import Budget, BufferPool, Workspace
 
 T = TypeVar("T")
 
@@ -129,7 +129,9 @@ class Context:
             budget = Budget.within(limit)
             chunk_bytes = self._chunk_bytes(limit)
             if self.host is self:
-                self.workspace.may_keep = budget.algorithm_bytes > 4 * MAX_KEPT_BYTES
+                self.workspace.may_keep = budget.kept_bytes > 0
+                if not budget.kept_bytes:
+                    self.workspace.clear()
             self._resolved = ResolvedOptions(
                 options, topology, frozenset(near), limit, budget, chunk_bytes
             )

@@ -56,7 +56,7 @@ class Partners:
         thread.partners = self
 
     def meet(self, call: str | None, values: tuple[int, ...]) -> tuple[int, ...]:
-        """The maximum of each of five integers over all ranks: on entering a call, or within one."""
+        """The maximum of each of five integers over all ranks, before a call or within one."""
         self.begin_step()
         try:
             thread.is_communicating = True

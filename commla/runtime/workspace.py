@@ -34,6 +34,7 @@ class Budget(NamedTuple):
     chunk_bytes: int  # the size of a buffer, and so of the largest message
     slots: int  # buffers for each of sending and receiving
     algorithm_bytes: int
+    kept_bytes: int  # set aside for what `Workspace` keeps, if the limit is ample
 
     @staticmethod
     @lru_cache(maxsize=16)
@@ -46,7 +47,8 @@ class Budget(NamedTuple):
         slots = max(1, min(most, (share // chunk - TEMPORARIES) // 2))
         buffers = (2 * slots + TEMPORARIES) * chunk
         rest = limit - share - buffers - min(share, OBJECT_BYTES)  # a share is for index runs
-        return Budget(chunk, slots, rest)
+        kept = MAX_KEPT_BYTES if backend is HOST and rest > 8 * MAX_KEPT_BYTES else 0
+        return Budget(chunk, slots, rest - kept, kept)
 
 
 @cython.final

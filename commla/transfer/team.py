@@ -11,6 +11,7 @@ from __future__ import annotations
 import sys
 from collections.abc import Sequence
 from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
 import cython
@@ -105,6 +106,9 @@ class Round:
 
     @cfunc
     def task(self) -> Any:
+        if self.team.transport.relays_once:  # it stages all the strips of one turn at a time
+            self.outgoing.sort(key=attrgetter("order"))
+            self.incoming.sort(key=attrgetter("order"))
         task = self.team.transport.carry(iter(self.outgoing), iter(self.incoming), True)
         return transferring(task) if profiles() else task
 
@@ -269,14 +273,15 @@ class Team:
             return messages
         most = max(1, min(self.chunk_bytes, most_bytes or self.chunk_bytes) // itemsize)
         line = min(width if self.row_major else height, most)
-        lines = most // line
+        lines, turn = most // line, declare(Index, 0)
         down, across = lines if self.row_major else line, line if self.row_major else lines
         for j in range((width + across - 1) // across):
             for i in range((height + down - 1) // down):
                 top, bottom = i * down, min(height, (i + 1) * down)
                 left, right = j * across, min(width, (j + 1) * across)
                 strip: _Strip = _Strip.__new__(_Strip)
-                strip.order, strip.origin, strip.sender, strip.peers = (0, 0), origin, sender, peers
+                strip.order, turn = (turn, 0), turn + 1
+                strip.origin, strip.sender, strip.peers = origin, sender, peers
                 strip.backend, strip.row_major, strip.adds = self.backend, self.row_major, adds
                 strip.shape = bottom - top, right - left
                 strip.nbytes = (bottom - top) * (right - left) * itemsize

@@ -300,9 +300,7 @@ class CostModel:
         )
         panel += 2 * tall * entry + pc * self.overhead / 4
         shared: float = tall * entry * (pc > 1) + wide * entry * (pr > 1 or not self.pivoting)
-        waiting: float = (
-            across * tall + _hops(pc) * self.latency
-        )
+        waiting: float = across * tall + _hops(pc) * self.latency
         exposed: float = STEP_MESSAGES * self.overhead * (1 + 2 * nb / depth)
         if self.pivoting:  # the pivot rows are gathered, solved and sent out, with nothing beside
             ways = max(1.0, min(pr, w / nb / _ASPECT))
@@ -312,7 +310,13 @@ class CostModel:
                 exposed += (2 + _hops(pr) + ways) * 2 * self.latency + wide * entry
                 exposed += down * wide / ways * max(ways, 1 + self.serial(self.down, wide / ways))
         elif pr > 1:  # each grid column has its own roots, so those of a node share the sending
-            copies: float = self.serial(self.down, wide) * _gcd(pr, pc) / self.down / self.per_node
+            copies: float = (
+                self.serial(self.down, wide)
+                * sqrt(_gcd(pr, pc) / pr)
+                * pr
+                / self.down
+                / self.per_node
+            )
             waiting += down * wide * max(1, copies) + _hops(pr) * self.latency
             shared += pr / _gcd(pr, pc) * self.overhead
         # A batch's own columns are updated before it, and within it by narrow products.
@@ -341,7 +345,9 @@ class CostModel:
             + (ways + 5 * FETCH_MESSAGES) * self.overhead
         )
         # The slices leave the solvers' links, and enter the others', at the same time.
-        waiting: float = h * nb * max(lone * (self.across - 1) / ways, link * self.across / pc / layers)
+        waiting: float = (
+            h * nb * max(lone * (self.across - 1) / ways, link * self.across / pc / layers)
+        )
         waiting += (not self.pivoting) * link * w * nb / layers * (self.down - 1) / pr
         exposed: float = 0
         if self.pivoting:
