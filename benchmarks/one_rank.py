@@ -146,7 +146,8 @@ def measure(ranks: int, samples: int) -> dict[str, list[float]]:
     n, times = LOCAL_SIDE * math.isqrt(ranks) + 16, {name: [] for name in TARGETS}
     for sample in range(samples):
         comm = FreeMessages()
-        comm.size, comm.rank = ranks, ((2 * sample + 1) * ranks // (2 * samples) + sample) % ranks
+        # From the first sixteenth of the job, as a plan may leave the last ranks idle.
+        comm.size, comm.rank = ranks, (sample * ranks // (16 * samples) + sample) % ranks
         for name in TARGETS:
             seconds_outside_blas(name, n - BLOCK - sample, comm)
             times[name].append([seconds_outside_blas(name, n + sample, comm) for _ in range(2)])

@@ -131,7 +131,7 @@ def options(**changes: Any) -> Iterator[Options]:
         Workspace on each rank, in bytes or as a size like "2GB". By default, half of the rank's
         share of its node's memory.
     block_size
-        The panel width of factorizations and solves, to overrule the planner.
+        The columns in one update of a factorization or a solve, to overrule the planner.
     ranks_per_node
         Treat each run of this many ranks as a node, in place of the real nodes.
     tiers

@@ -24,6 +24,7 @@ GPU_SIZES = (512, 1024, 2048)  # further blocks and widths
 # Copies of diagonal blocks move about 10 / panels as much as the panels do, so where bytes matter
 # there are this many panels or more, unless that would make them narrower than NARROW.
 MIN_PANELS, NARROW = 32, 64
+DEEP_ENOUGH, PANEL_SHARE = 128, 0.1
 COPY_PENALTY = 3  # a working copy also doubles the memory, so it must gain more than it costs
 TRANSFER_MESSAGES = 5  # what a transfer between layouts costs to set up
 LAYER_WEIGHT = 0.1  # sharing a node spares a sum little, unless all its layers do
@@ -38,6 +39,8 @@ def plan_factorization(job: Factorization, machine: Machine, shape: GridShape | 
 
     def consider(sides: GridShape, block: int, width: int, placement: _Placement) -> None:
         nonlocal to_beat
+        if sides[2] == 1 and not job.width:
+            width = min(width, _widest_batch(job, machine, sides, block))
         candidate = model.candidate(*sides, block, width, placement.spans)
         plans.append(plan := _costed(job, machine, candidate, placement))
         if plan.workspace_bytes <= machine.memory_limit:
@@ -74,6 +77,13 @@ def plan_factorization(job: Factorization, machine: Machine, shape: GridShape | 
     if best.workspace_bytes > limit:
         raise NoRoomError(best.workspace_bytes)
     return best
+
+
+def _widest_batch(job: Factorization, machine: Machine, sides: GridShape, block: int) -> int:
+    """Beyond DEEP_ENOUGH an update gains little, so its panels stay a small share of the matrix."""
+    (m, n), (pr, pc, _) = job.a.shape, sides
+    width = PANEL_SHARE * (m / pr) * (n / pc) / (2 * (m / pr + n / pc) + 1)
+    return block * max(1, int(max(width, DEEP_ENOUGH * machine.grain)) // block)
 
 
 def _is_cyclic(layout: Layout, block: int) -> bool:
