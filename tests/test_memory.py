@@ -125,8 +125,14 @@ def test_the_second_triangle_of_a_complex_factor_is_conjugated_within_the_limit(
     assert peak <= MB
 
 
+@pytest.mark.ranks(1)
+def test_an_inverse_under_a_tight_limit_is_not_refused_halfway():
+    a = definite(129)
+    with commla.options(memory_limit=156_000):
+        assert_close(commla.inv(spread(a, "single", "F"), assume_a="pos"), np.linalg.inv(a))
+
+
 @pytest.mark.ranks(2, 4)
-@pytest.mark.host
 def test_what_a_call_leaves_in_kept_memory_never_reaches_a_result():
     a, b = definite(420), dense((420, 420), seed=1)
     for values in np.full_like(a, np.nan), a:

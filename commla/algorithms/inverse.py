@@ -11,7 +11,7 @@ from functools import partial
 import numpy as np
 
 from commla.algorithms.matmul import matmul
-from commla.algorithms.planning import allocating, plan_within_limit
+from commla.algorithms.planning import MemoryLimitError, allocating, plan_within_limit
 from commla.algorithms.solve import permute_rows
 from commla.algorithms.syrk import rank_k_update
 from commla.algorithms.trapezoid import (
@@ -100,7 +100,20 @@ def _adjoint_times_lower(L: MatrixView) -> None:
             R = L[k, : k.stop].temporary_copy()
             zero_above(R[:, k])
             fill_lower(L[k, : k.stop], 0, k.start)
-            rank_k_update(R.H, L[: k.stop, : k.stop], lower=True, conjugate=True, alpha=1, beta=1)
+            _add_gram(R, L[: k.stop, : k.stop])
+
+
+def _add_gram(R: MatrixView, C: MatrixView) -> None:
+    """C += R^H R in the lower triangle. It is too late to refuse, so what doesn't fit is halved."""
+    half = C.shape[0] // 2
+    try:
+        rank_k_update(R.H, C, lower=True, conjugate=True, alpha=1, beta=1)
+    except MemoryLimitError:
+        if not half:
+            raise
+        _add_gram(R[:, :half], C[:half, :half])
+        matmul(R[:, half:].H, R[:, :half], C[half:, :half], 1, 1)
+        _add_gram(R[:, half:], C[half:, half:])
 
 
 def sweep_plan(A: MatrixView, narrow: bool = False) -> tuple[int, int]:
