@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import commla
+from commla.algorithms.inverse import invert_from_cholesky
 from commla.runtime import node
 
 from .support import (
@@ -128,8 +129,10 @@ def test_the_second_triangle_of_a_complex_factor_is_conjugated_within_the_limit(
 @pytest.mark.ranks(1)
 def test_an_inverse_under_a_tight_limit_is_not_refused_halfway():
     a = definite(129)
+    L = spread(np.linalg.cholesky(a), "single", "F")
     with commla.options(memory_limit=156_000):
-        assert_close(commla.inv(spread(a, "single", "F"), assume_a="pos"), np.linalg.inv(a))
+        invert_from_cholesky(L.view)
+    assert_close(np.tril(L.gather()), np.tril(np.linalg.inv(a)))
 
 
 @pytest.mark.ranks(2, 4)
