@@ -164,12 +164,12 @@ def test_matmul_refuses():
 def test_a_matrix_times_its_own_transpose_takes_about_half_the_flops(dtype, op, monkeypatch):
     a = dense((1030, 500), dtype)
     A, flops = spread(a), []
-    backend = type(A.view.backend)
+    backend = A.view.backend
     gemm = backend.gemm
 
-    def counted(self, a, b, *rest):
+    def counted(a, b, *rest):
         flops.append(a.size * b.shape[1])
-        gemm(self, a, b, *rest)
+        gemm(a, b, *rest)
 
     monkeypatch.setattr(backend, "gemm", counted)
     product = OPS[op](A) @ A

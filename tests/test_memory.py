@@ -129,10 +129,18 @@ def test_the_second_triangle_of_a_complex_factor_is_conjugated_within_the_limit(
 @pytest.mark.ranks(1)
 def test_an_inverse_under_a_tight_limit_is_not_refused_halfway():
     a = definite(129)
-    L = spread(np.linalg.cholesky(a), "single", "F")
-    with commla.options(memory_limit=156_000):
-        invert_from_cholesky(L.view)
-    assert_close(np.tril(L.gather()), np.tril(np.linalg.inv(a)))
+    factor, served = np.linalg.cholesky(a), 0
+    for limit in range(100_000, 200_000, 5_000):
+        L = spread(factor, "single", "F")
+        try:
+            with commla.options(memory_limit=limit):
+                invert_from_cholesky(L.view)
+        except MemoryError:
+            assert_equal(L, factor)
+        else:
+            assert_close(np.tril(L.gather()), np.tril(np.linalg.inv(a)))
+            served += 1
+    assert served
 
 
 @pytest.mark.ranks(2, 4)

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import termios
 from dataclasses import astuple
+from types import SimpleNamespace
 
 import pytest
 
@@ -64,7 +65,7 @@ def test_a_bad_progress_option():
 @pytest.mark.ranks(1, 2)
 def test_a_profile_books_every_tick_once(monkeypatch):
     clock = itertools.count()
-    monkeypatch.setattr("commla.runtime.profile.perf_counter", lambda: next(clock))
+    monkeypatch.setattr("commla.runtime.profile.MPI", SimpleNamespace(Wtime=lambda: next(clock)))
     a = definite(40)
     A = spread(a)
     with commla.profile() as profile:
