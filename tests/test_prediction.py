@@ -82,11 +82,11 @@ class TestAgainstTraffic:
 @pytest.mark.mpi
 @pytest.mark.planner
 @pytest.mark.ranks(2, 8)
-def test_the_default_topology_predicts_a_run_on_one_machine():
+def test_one_node_of_all_ranks_predicts_a_run_on_one_machine():
     layout = commla.block_cyclic((640, 640), 32, squarest())
     A = commla.eye(640, layout=layout)
-    product = commla.predict("matmul", (640,) * 3, ranks=SIZE, layouts=layout)
-    factor = commla.predict("cholesky", A.shape, ranks=SIZE, layouts=layout)
+    product = commla.predict("matmul", (640,) * 3, ranks=SIZE, layouts=layout, ranks_per_node=SIZE)
+    factor = commla.predict("cholesky", A.shape, ranks=SIZE, layouts=layout, ranks_per_node=SIZE)
     for plan, compute in (product, lambda: A @ A), (factor, lambda: commla.cholesky(A, True)):
         with commla.traffic() as sent:
             compute()
