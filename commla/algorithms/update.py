@@ -21,9 +21,7 @@ from commla.transfer.view import MatrixView
 MAX_PIECES = declare(Index, 8)
 MIN_PIECE = declare(Index, 768)  # each piece packs one operand again, which costs about 16 / this
 MIN_PRODUCTS = declare(Index, 1 << 23)  # multiply-adds in a piece, which repay a return to Python
-MIN_OFFLOADED_SIDE = declare(
-    Index, 512
-)  # a thinner product takes longer to reach a GPU than to compute here
+MIN_OFFLOADED_SIDE = 512  # a thinner product takes longer to reach a GPU than to compute here
 
 
 def is_offloaded(*sides: int) -> bool:
