@@ -55,7 +55,7 @@ def test_every_way_to_factor_takes_the_launchs_grid(factored):
             call(definite(N))
             assert factored[kind, GRIDS[SIZE]]
             assert grids_in(factored) == {GRIDS[SIZE]}
-            assert bool(factored[TOURNAMENT]) == (kind == "lu")
+            assert bool(WORLD.allreduce(factored[TOURNAMENT])) == (kind == "lu")
 
 
 @pytest.mark.mpi
