@@ -13,7 +13,6 @@ from cython import bint, cast, cfunc, declare, p_char, p_double, p_float, p_Py_s
 from cython.cimports import numpy as cnp
 from cython.cimports.cpython.bytes import PyBytes_FromStringAndSize
 from cython.cimports.cpython.ref import Py_INCREF
-from cython.cimports.libc.stdlib import labs
 from cython.cimports.libc.string import memcpy, memmove
 from numpy.typing import NDArray
 
@@ -23,9 +22,7 @@ cnp.import_array()
 
 SOURCE, TARGET = 0, 1  # the sides of `Runs`
 
-# The C compiler needs these as literals, so `_by_tiles` and `_column` spell them out again.
-TILE_LINES = declare(Index, 64)  # of the source
-TILE_BYTES = declare(Index, 1024)  # of each line
+TILE = declare(Index, 256)  # the side of one; C arrays spell it out again
 SHORT_RUN = declare(Index, 4)  # entries; runs that average fewer are copied entry by entry
 
 Given: Any = cython.fused_type(cython.float, cython.double)
@@ -212,53 +209,48 @@ def _by_entries(x: p_char, y: p_char, fast: Side, slow: Side, size: Index) -> cy
 @cython.nogil
 @cython.exceptval(check=False)
 def _by_tiles(x: p_char, y: p_char, fast: Side, slow: Side, f: Formula) -> cython.void:
-    """For arrays of opposite orders, or short runs: with the offset of each index listed.
+    """For arrays of opposite orders, or short runs: a tile at a time, with its offsets listed.
 
-    A tile that is transposed is first copied as it lies. That reads memory in streams, which the
-    processor fetches ahead, and leaves the tile in cache with a stride that is no power of two.
+    Eight lines of the target are filled at once, which uses up each cache line of a transposed
+    source as it arrives. Entries that change on the way are first lined up as they are.
     """
-    fast_x, fast_y = declare("Py_ssize_t[64]"), declare("Py_ssize_t[64]")
+    fast_x, fast_y = declare("Py_ssize_t[256]"), declare("Py_ssize_t[256]")
     slow_x, slow_y = declare("Py_ssize_t[256]"), declare("Py_ssize_t[256]")
-    tile_memory, line_memory = declare("double[64 * 136]"), declare("double[64 * 2]")
-    tile, line, size = cast(p_char, tile_memory), cast(p_char, line_memory), f.source_bytes
-    is_staged: bint = slow.size >= 8 and fast.size >= 8 and labs(slow.source) < labs(fast.source)
-    starts = declare("Py_ssize_t[64]")  # of the tile's lines, a cache line apart
-    for i in range(TILE_LINES):
-        starts[i] = i * (TILE_BYTES + 64)
-    offsets: p_Py_ssize_t = fast_x
-    if is_staged:
-        offsets = starts
-    reads, writes = declare("Py_ssize_t[257]"), declare("Py_ssize_t[65]")  # where runs begin
+    firsts, staging = declare("Py_ssize_t[257]"), declare("double[8 * 2 * 260]")
+    size, staged = f.source_bytes, cast(p_char, staging)
+    lead = 260 * size  # no power of two, at which the lines would share cache sets
     left: Index = 0
     while left < slow.size:
-        width = _offsets(slow, left, TILE_BYTES // size, slow_x, slow_y)
-        read_runs = _runs_in(slow_x, width, size, reads)
+        width = _offsets(slow, left, TILE, slow_x, slow_y)
         top: Index = 0
         while top < fast.size:
-            height = _offsets(fast, top, TILE_LINES, fast_x, fast_y)
-            written_runs = _runs_in(fast_y, height, f.target_bytes, writes)
-            for i in range(height if is_staged else 0):
-                if SHORT_RUN * read_runs > width:
-                    _gather(x + fast_x[i], slow_x, width, tile + starts[i], size)
-                    continue
-                for r in range(read_runs):
-                    given, count = x + fast_x[i] + slow_x[reads[r]], reads[r + 1] - reads[r]
-                    memcpy(tile + starts[i] + reads[r] * size, given, count * size)
-            for j in range(width):
-                given, wanted = tile + j * size if is_staged else x + slow_x[j], y + slow_y[j]
-                if f.is_plain and SHORT_RUN * written_runs > height:
-                    for i in range(height):
-                        _move(given + offsets[i], wanted + fast_y[i], size)
-                    continue
-                for r in range(written_runs):
-                    first, count = writes[r], writes[r + 1] - writes[r]
-                    values = wanted + fast_y[first] if f.is_plain else line
-                    if is_staged:
-                        _column(given + starts[first], count, values, size)
+            height = _offsets(fast, top, TILE, fast_x, fast_y)
+            runs = _runs_in(fast, fast_x, fast_y, height, firsts)
+            is_along: bint = fast.target == f.target_bytes
+            has_runs: bint = is_along and height >= SHORT_RUN * runs
+            for j in range(0, width, 8):
+                count = min(8, width - j)
+                is_block: bint = has_runs and count == 8 and slow.source == size
+                is_block = is_block and _is_run(slow, slow_x + j, slow_y + j, 8)
+                for r in range(runs if is_block else 0):
+                    first, length = firsts[r], firsts[r + 1] - firsts[r]
+                    given = x + slow_x[j] + fast_x[first]
+                    if f.is_plain:
+                        wanted = y + slow_y[j] + fast_y[first]
+                        _transpose(given, fast.source, wanted, slow.target, length, size)
                     else:
-                        _gather(given, fast_x + first, count, values, size)
-                    if not f.is_plain:
-                        _run(line, wanted + fast_y[first], count, f)
+                        _transpose(given, fast.source, staged + first * size, lead, length, size)
+                for i in range(0 if is_block else height):
+                    for k in range(count):
+                        wanted = y + slow_y[j + k] + fast_y[i]
+                        wanted = wanted if f.is_plain else staged + k * lead + i * size
+                        _move(x + slow_x[j + k] + fast_x[i], wanted, size)
+                for k in range(0 if f.is_plain else count):
+                    for r in range(runs if is_along else height):
+                        first = firsts[r] if is_along else r
+                        length = firsts[r + 1] - first if is_along else 1
+                        wanted = y + slow_y[j + k] + fast_y[first]
+                        _run(staged + k * lead + first * size, wanted, length, f)
             top += height
         left += width
 
@@ -266,11 +258,13 @@ def _by_tiles(x: p_char, y: p_char, fast: Side, slow: Side, f: Formula) -> cytho
 @cfunc
 @cython.nogil
 @cython.exceptval(check=False)
-def _runs_in(offsets: p_Py_ssize_t, count: Index, size: Index, firsts: p_Py_ssize_t) -> Index:
-    """List where each run of neighbours begins, and the end. Returns the number of runs."""
+def _runs_in(
+    side: Side, source: p_Py_ssize_t, target: p_Py_ssize_t, count: Index, firsts: p_Py_ssize_t
+) -> Index:
+    """List where each run of a tile's offsets begins, and the end. Returns the number of runs."""
     runs: Index = 0
     for i in range(count):
-        if i == 0 or offsets[i] != offsets[i - 1] + size:
+        if i == 0 or not _is_run(side, source + i - 1, target + i - 1, 2):
             firsts[runs] = i
             runs += 1
     firsts[runs] = count
@@ -278,28 +272,48 @@ def _runs_in(offsets: p_Py_ssize_t, count: Index, size: Index, firsts: p_Py_ssiz
 
 
 @cfunc
+@cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
-def _gather(
-    x: p_char, offsets: p_Py_ssize_t, count: Index, line: p_char, size: Index
+def _is_run(side: Side, source: p_Py_ssize_t, target: p_Py_ssize_t, count: Index) -> bint:
+    for i in range(1, count):
+        if source[i] - source[i - 1] != side.source or target[i] - target[i - 1] != side.target:
+            return False
+    return True
+
+
+@cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _transpose(
+    x: p_char, x_lead: Index, y: p_char, y_lead: Index, length: Index, size: Index
 ) -> cython.void:
-    """Read listed offsets into consecutive entries."""
-    for i in range(count):
-        _move(x + offsets[i], line + i * size, size)
+    """So many lines of eight entries become eight lines. Each size is compiled as a constant."""
+    if size == 8:
+        _interleave(x, x_lead, y, y_lead, length, 8)
+    elif size == 4:
+        _interleave(x, x_lead, y, y_lead, length, 4)
+    else:
+        _interleave(x, x_lead, y, y_lead, length, 16)
 
 
 @cfunc
 @cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
-def _column(x: p_char, count: Index, line: p_char, size: Index) -> cython.void:
-    """`_gather` from a staged tile, with its stride as a constant and no offsets to load."""
-    if size == 8:
-        for i in range(count):
-            memcpy(line + i * 8, x + i * (1024 + 64), 8)
-    else:
-        for i in range(count):
-            _move(x + i * (1024 + 64), line + i * size, size)
+def _interleave(
+    x: p_char, x_lead: Index, y: p_char, y_lead: Index, length: Index, size: Index
+) -> cython.void:
+    """Two lines at a time: with fewer instructions, more cache misses are under way at once."""
+    pair = declare("double[4]")
+    for _ in range(length >> 1):
+        for k in range(8):
+            memcpy(pair, x + k * size, size)
+            memcpy(cast(p_char, pair) + size, x + x_lead + k * size, size)
+            memcpy(y + k * y_lead, pair, 2 * size)
+        x, y = x + 2 * x_lead, y + 2 * size
+    for k in range(8 * (length & 1)):
+        memcpy(y + k * y_lead, x + k * size, size)
 
 
 @cfunc
@@ -325,8 +339,6 @@ def _offsets(
     """List a tile's offsets in bytes, from an index on. Returns how many there are."""
     count = min(most, side.size - first)
     run = side.runs + 3 * _run_at(side.runs, side.count, first)
-    if side.size >= TILE_LINES * side.count:  # a tile ends with a long run, and stays unbroken
-        count = min(count, run[5] - first)
     for i in range(count):
         if first + i == run[5]:
             run += 3
