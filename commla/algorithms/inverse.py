@@ -21,7 +21,7 @@ from commla.algorithms.trapezoid import (
     zero_above,
 )
 from commla.algorithms.trsm import Triangle, solve_triangular
-from commla.layout.axis import Indices
+from commla.layout.axis import Indices, cut_up
 from commla.runtime.options import current_options
 from commla.runtime.profile import phase
 from commla.runtime.progress import tracked
@@ -128,6 +128,6 @@ def _panels(A: MatrixView, forward: bool, narrow: bool = False) -> Iterator[Iter
     n, context = A.shape[0], A.context
     width, nbytes = sweep_plan(A, narrow)
     with allocating(context, None, 2 * nbytes, A.backend):  # for them, and for the products' copies
-        panels = [slice(k, min(n, k + width)) for k in range(0, n, width)]
+        panels = cut_up(0, n, width)
     with context.workspace.reserve(nbytes):
         yield tracked(panels if forward else panels[::-1], "inverse", context.rank)

@@ -10,7 +10,6 @@ from commla.backend import Array, Backend
 from commla.backend.getrf import quotient
 from commla.backend.swaps import order_after
 from commla.layout.axis import Indices, paired
-from commla.runtime.tasks import finish
 from commla.transfer.team import Team
 
 DOUBLE = np.dtype(np.float64)  # row numbers travel as these
@@ -55,7 +54,8 @@ def _tournament_pivoting(
 
 def _is_vetoed(team: Team, backend: Backend, objects: bool, root: int) -> bool:
     objections = backend.from_host(np.array([[float(objects)]]))
-    finish(team.allreduce(objections, root))
+    team.sum_now(objections, root)
+    team.broadcast_now(objections, root)
     return bool(objections[0, 0])
 
 
@@ -116,12 +116,12 @@ def _partial_pivoting(
             best = live[int(abs(panel[live, j]).argmax())]
             claim[0] = float(abs(panel[best, j])), rows[best]
         team.gather(backend.from_host(claim), claims, edges, root).wait()
-        team.broadcast(claims, root).wait()
+        team.broadcast_now(claims, root)
         winner, u = int(claims[:, 0].argmax()), LU11[j : j + 1]
         pivots[j] = float(claims[winner, 1])
         if winner == me:
             u[0], live = panel[best], live[live != best]
-        team.broadcast(u, winner).wait()
+        team.broadcast_now(u, winner)
         if u[0, j] == 0:
             info = info or j + 1
             continue

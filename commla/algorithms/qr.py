@@ -8,6 +8,7 @@ from commla.algorithms.tsqr import tsqr
 from commla.algorithms.update import product_pieces
 from commla.backend import Array
 from commla.backend.householder import has_lapack
+from commla.layout.axis import cut_up
 from commla.layout.constructors import block_cyclic, default_layout
 from commla.layout.grid import Grid
 from commla.layout.layout import Layout, whole
@@ -68,7 +69,7 @@ def _by_panels(
     """Fill in R, and Q from the identity. Each panel of A is overwritten with its reflector W."""
     a, backend, i, j = A.local, A.backend, place.i, place.j
     rows, cols, steps, xp = A.layout.rows, A.layout.cols, min(A.shape), A.backend.xp
-    panels = [slice(at, min(at + plan.width, steps)) for at in range(0, steps, plan.width)]
+    panels = cut_up(0, steps, plan.width)
 
     def block(M: MatrixView, down: slice, across: slice) -> Array:
         top, bottom, _ = down.indices(M.shape[0])

@@ -1,7 +1,7 @@
 """Solving with a triangle, or multiplying by it: in place, right-looking, with a look-ahead.
 
-One plan serves all block rows. For many columns, the triangle's panels travel to them. For a few,
-the triangle stays: its grid columns are then the layers, and partial sums travel between them.
+One plan serves all block rows, and the triangle's panels travel to the columns. A few columns may
+instead travel to the triangle, by `substitution`.
 """
 
 from collections.abc import Sequence
@@ -10,6 +10,7 @@ from itertools import pairwise
 from typing import NamedTuple
 
 from commla.algorithms.planning import allocating, plan_within_limit, room
+from commla.algorithms.substitution import substitute
 from commla.algorithms.update import product_pieces
 from commla.backend import Array
 from commla.runtime.options import current_options
@@ -19,7 +20,7 @@ from commla.runtime.tasks import Work, finish, look_ahead, perform, urgent
 from commla.transfer.moves import Move, fetch, pipeline, transfer
 from commla.transfer.team import Place, on_grid
 from commla.transfer.view import MatrixView
-from commla.tuning.trsm import Batch, Solve, SolvePlan, plan_solve
+from commla.tuning.trsm import Batch, Solve, SolvePlan, SubstitutionPlan, plan_solve
 
 
 class Triangle(NamedTuple):
@@ -60,25 +61,25 @@ def apply_triangles(
             triangles, B[:, half:], inverse, None if diagonal is None else diagonal - half
         )
         return
+    if isinstance(plan, SubstitutionPlan):
+        substitute(T, B, triangles[0].lower, triangles[0].unit, plan)
+        apply_triangles(triangles[1:], B, inverse)
+        return
     # A plan that is made for where the first triangle lies may not suit the second.
     count = len(triangles) if plan.left != T.layout or triangles[-1].T.layout == T.layout else 1
-    sums, is_layered = B, plan.is_layered
-    with allocating(context, plan.sums if plan.copy_bytes else None, plan.panel_bytes, B.backend):
-        if plan.sums != B.layout:
-            sums = B.temporary(plan.sums)
+    work = B
+    with allocating(context, plan.work if plan.copy_bytes else None, plan.panel_bytes, B.backend):
+        if plan.work != B.layout:
+            work = B.temporary(plan.work)
     with pipeline(context):
-        if is_layered:
-            sums.scale(0)
-        if sums is not B:
-            finish(transfer(Move(B, sums)))
-        with on_grid(plan.grid, sums) as place:
+        if work is not B:
+            finish(transfer(Move(B, work)))
+        with on_grid(plan.grid, work) as place:
             for triangle in triangles[:count]:
-                _sweep(triangle, sums, place, plan, inverse, diagonal)
-        if is_layered:
-            B.scale(0)
-        if sums is not B:
-            finish(transfer(Move(sums, B, beta=int(is_layered))))
-    del sums
+                _sweep(triangle, work, place, plan, inverse, diagonal)
+        if work is not B:
+            finish(transfer(Move(work, B)))
+    del work
     apply_triangles(triangles[count:], B, inverse)
 
 
@@ -90,9 +91,8 @@ def _sweep(
     inverse: bool,
     diagonal: int | None,
 ) -> None:
-    """In partial sums, each block row ends up in the layer that has its diagonal block."""
     (T, lower, unit), (n, m), backend = triangle, B.shape, B.backend
-    (rows, cols, inner), conj = plan.axes, T.conj
+    rows, cols, conj = B.layout.rows, B.layout.cols, T.conj
     is_there = T.layout == plan.left and T.dtype == B.dtype
 
     async def panel_of(K: slice) -> Array:
@@ -109,33 +109,25 @@ def _sweep(
         for batch in () if is_there else batches:
             finish(panel_of(batch.K))
         return
-    i, layer, own, sign = place.i, place.layer, B.local, -1 if inverse else 1
+    i, own, sign = place.i, B.local, -1 if inverse else 1
 
     async def block_rows(batch: Batch) -> tuple[Array, int, Array, Array]:
         """Finish a batch's rows. Returns its panel and that one's first row, its factor, and B."""
         K, b = batch.K, own
-        top, depth = (
-            rows.below(i, K.start) if lower else 0,
-            inner.local_slice(layer, K.start, K.stop),
-        )
+        top = rows.below(i, K.start) if lower else 0
         end = rows.below(i, K.stop) if lower else rows.below(i, K.start)  # of this rank's turns
         await urgent(inverse and rows.below(i, K.start) < rows.below(i, K.stop))
         if is_there:
-            t = T.local[top : None if lower else rows.below(i, K.stop), depth]
+            t = T.local[top : None if lower else rows.below(i, K.stop), K]
         else:
             t = await panel_of(K)
         if diagonal is not None:
             filled = (0, K.stop + diagonal) if lower else (K.start + diagonal, m)
             b = own[:, cols.local_slice(place.j, *filled)]
-        is_view = (inverse or plan.width == n) and place.column.size * place.fibre.size == 1
+        is_view = (inverse or plan.width == n) and place.column.size == 1
         X = b[K] if is_view else B.panel(t.shape[1], b.shape[1])
-        for k, p, q in batch.blocks:
-            if i != p and layer != q:
-                continue
-            left, right = (
-                inner.below(layer, k.start) - depth.start,
-                inner.below(layer, k.stop) - depth.start,
-            )
+        for k, p in batch.blocks:
+            left, right = k.start - K.start, k.stop - K.start
             if i != p:
                 await place.column.broadcast(X[left:right], p)
                 continue
@@ -144,11 +136,6 @@ def _sweep(
             known = slice(0, left) if lower else slice(right, None)
             if inverse:  # X1 = T11^-1 (B1 - T10 X0)
                 backend.gemm(T1[:, known], X[known], B1, -1, 1, conj)
-                if plan.is_layered:
-                    await place.fibre.sum(B1, q)
-                if layer != q:
-                    backend.scale(B1, 0)
-                    continue
                 backend.solve_triangular(T1[:, left:right], B1, lower=lower, unit=unit, conj=conj)
             await place.column.broadcast(B1, p)
             if end in (first, last):

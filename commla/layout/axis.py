@@ -459,6 +459,32 @@ class Axis:
         here, there = listed(runs, 0), listed(runs, 1)
         return here, there, mine.indices(part)[here]
 
+    def diagonal_blocks(
+        self, part: Index, other: Axis, other_part: Index, width: Index
+    ) -> list[tuple[int, int, slice, slice]]:
+        """Cut the indices where either axis changes its part, and to at most a width.
+
+        Lists the blocks that one of two parts holds: both axes' parts, and both local slices. A
+        part that lacks the block has an empty slice.
+        """
+        if other.extent != self.extent or width < 1:
+            raise ValueError(f"{self} and {other} have no diagonal in blocks of {width}")
+        r, s, blocks = self.first_run(), other.first_run(), []
+        index, here, there = declare(Index, 0), declare(Index, 0), declare(Index, 0)
+        while index < self.extent:
+            end, other_end = (
+                self.table.edges[r + 1] - self.start,
+                other.table.edges[s + 1] - other.start,
+            )
+            length = min(end, other_end, self.extent, index + width) - index
+            p, q = self.table.parts[r], other.table.parts[s]
+            height, breadth = length * (p == part), length * (q == other_part)
+            if height or breadth:
+                blocks.append((p, q, slice(here, here + height), slice(there, there + breadth)))
+            index, here, there = index + length, here + height, there + breadth
+            r, s = r + (index == end), s + (index == other_end)
+        return blocks
+
     def common_sizes(self, target: Axis) -> Indices:
         """A row for each pair of parts that meet: this axis's, the target's, indices and runs.
 
@@ -562,6 +588,11 @@ class _Meeting:
                 table.scratch[part] = 0
             raise MemoryError
         self.runs = cast(cython.pointer[_Run], runs)
+
+
+def cut_up(start: Index, stop: Index, width: Index) -> list[slice]:
+    """`start:stop` in slices of a width. The last may be shorter."""
+    return [slice(k, min(stop, k + width)) for k in list(range(start, stop, width))]
 
 
 def listed(runs: bytes, side: Index) -> Indices:

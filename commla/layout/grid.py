@@ -45,6 +45,12 @@ def numbered(shape: GridShape) -> Grid:
 
 
 @lru_cache(maxsize=16)
+def stationary(owners: Owners) -> Grid:
+    """The grid on which A stays with these owners: its grid columns are the layers."""
+    return Grid(owners.table.transpose(0, 2, 1)[:, :1])
+
+
+@lru_cache(maxsize=16)
 def grid_shapes(ranks: int) -> Indices:
     """Every grid of at most `ranks` ranks whose longest side cannot grow, one in each row."""
     ascending = [

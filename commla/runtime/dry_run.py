@@ -22,7 +22,7 @@ WHOLE = 1 << 60  # bytes in a message, so that none is cut
 
 class DryRun(Context):
     arena_bytes = math.inf
-    relays_once = False
+    relays_once, short_bytes = False, 0
 
     def __init__(self, topology: Topology, threads: int, memory_limit: int) -> None:
         self.rank, self.size, self.threads = OUTSIDER, topology.ranks, threads

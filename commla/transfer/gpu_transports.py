@@ -86,7 +86,7 @@ class NcclTransport:
     the schedule's one order into the same groups, so the earliest unfinished one can always finish.
     """
 
-    relays_once = True
+    relays_once, short_bytes = True, 0
 
     def __init__(self, gpus: GpuContext) -> None:
         self.gpus, self.comm = gpus, gpus.nccl()

@@ -127,6 +127,7 @@ class Team:
     chunk_bytes: Index
     node_count: Index
     long_bytes: Index  # from which an array goes down a chain, in strips
+    short_bytes: Index
     row_major: bint
     routes: dict
 
@@ -137,6 +138,7 @@ class Team:
         self.nodes = resolved.topology.nodes.take(ranks).tolist()
         self.transport, self.backend, self.row_major = transport, M.backend, M.row_major
         self.chunk_bytes, self.routes = resolved.chunk_bytes, {}
+        self.short_bytes = transport.short_bytes
         self.node_count, self.long_bytes = len(set(self.nodes)), sys.maxsize
         if self.node_count > 2 and not transport.relays_once:
             self.long_bytes = self.node_count * resolved.topology.strip_bytes
@@ -189,6 +191,51 @@ class Team:
         await terms
         if parent != rank:
             await self.add(self.round(), array, None, rank, rank, (parent,), False)
+
+    def broadcast_now(self, array: Array, root: Index) -> None:
+        """For a chain of steps that nothing may delay. A short array takes a shorter way."""
+        if self.size == 1:
+            return
+        if array.nbytes >= self.short_bytes:
+            self.broadcast(array, root).wait()
+            return
+        parent, children = self.route(root, False)
+        if self.me == root:
+            self.transport.send_now(self.payload(array), children)
+            return
+        payload = self.backend.buffer(array.nbytes)
+        self.transport.receive_now(payload, parent)
+        self.transport.send_now(payload, children)
+        self.backend.copy(self.unpacked(payload, array), array)
+
+    def sum_now(self, array: Array, root: Index) -> None:
+        """The same for `sum`."""
+        if self.size == 1:
+            return
+        if array.nbytes >= self.short_bytes:
+            finish(self.sum(array, root))
+            return
+        parent, children = self.route(root, False)
+        if children:
+            payload = self.backend.buffer(array.nbytes)
+            term = self.unpacked(payload, array)
+            for child in children[::-1]:
+                self.transport.receive_now(payload, child)
+                self.backend.copy(term, array, 1, 1)
+        if self.me != root:
+            self.transport.send_now(self.payload(array), (parent,))
+
+    @cfunc
+    def payload(self, array: Array) -> Array:
+        """An array's own bytes, if they lie as they travel, or else a copy."""
+        if (payload := self.backend.flat(array, self.row_major)) is None:
+            payload = self.backend.buffer(array.nbytes)
+            self.backend.copy(array, self.unpacked(payload, array))
+        return payload
+
+    @cfunc
+    def unpacked(self, payload: Array, like: Array) -> Array:
+        return self.backend.packed(payload, 0, like.dtype, like.shape, self.row_major)
 
     async def allreduce(self, array: Array, root: Index) -> None:
         """Every rank's array becomes the sum. A small team shares out a large one."""
@@ -333,9 +380,12 @@ class Place:
 
     def __init__(self, grid: Grid, M: MatrixView, transport: Any) -> None:
         self._ranks, self._like, self._transport = grid.ranks, M, transport
-        self.i, self.j, self.layer = i, j, layer = grid.place_of(M.context.rank)
-        self.row = Team(grid.ranks[i, :, layer].tolist(), M, transport)
-        self.column = Team(grid.ranks[:, j, layer].tolist(), M, transport)
+        self.i, self.j, self.layer = grid.place_of(M.context.rank)
+        self.column = Team(grid.ranks[:, self.j, self.layer].tolist(), M, transport)
+
+    @cached_property
+    def row(self) -> Team:
+        return Team(self._ranks[self.i, :, self.layer].tolist(), self._like, self._transport)
 
     @cached_property
     def fibre(self) -> Team:

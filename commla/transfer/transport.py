@@ -19,7 +19,7 @@ from commla.backend import HOST, Array, Backend
 from commla.runtime.arena import Arena
 from commla.runtime.context import Context
 from commla.runtime.mpi import MPI
-from commla.runtime.tasks import any_of, keep_for_ever, thread
+from commla.runtime.tasks import any_of, keep_for_ever, thread, wait
 from commla.runtime.traffic import counters, record
 from commla.runtime.workspace import Budget
 
@@ -29,7 +29,7 @@ MIN_SHARED_BYTES = declare(Index, 4 << 10)  # MPI sends less in one go, without 
 
 # A rank sends its own messages in order, and relays others' in order, but interleaves the two as
 # they come. Each kind has its tag, and the tag above it for receipts.
-DIRECT, RELAYED = declare(Index, 0), declare(Index, 2)
+DIRECT, RELAYED, SHORT = declare(Index, 0), declare(Index, 2), declare(Index, 4)
 
 _RECEIPT = declare(bytearray, bytearray())
 
@@ -78,6 +78,7 @@ class Transport:
     """Between hosts. Those between GPUs change how a message becomes a payload, and back."""
 
     relays_once = False
+    short_bytes: int = declare(Index, visibility="readonly")  # `send_now` takes anything below
     context: Context = declare(object, visibility="readonly")
     backend: Backend = declare(object, visibility="readonly")
     chunk_bytes: int = declare(Index, visibility="readonly")
@@ -100,10 +101,12 @@ class Transport:
     room: Index
     arriving_bytes: Index
     is_pipelined: bint
+    short_request: Any  # which keeps its array alive, should a wait be interrupted
 
     def __init__(self, context: Context, backend: Backend, budget: Budget) -> None:
         self.context, self.backend, self.rank = context, backend, context.rank
         self.chunk_bytes, self.slots, self.slots_of = budget.chunk_bytes, budget.slots, {}
+        self.short_bytes = MIN_SHARED_BYTES if backend is HOST else 0
         self.sending, self.arriving, self.passing_on = [], [], []
         self.isend, self.irecv = context.comm.Isend, context.comm.Irecv
         self.test, self.byte = MPI.Request.Testsome, MPI.BYTE
@@ -137,6 +140,22 @@ class Transport:
             self.context.resolved.transport = None
             raise
         self.outgoing = self.incoming = None
+
+    def send_now(self, payload: Array, peers: tuple) -> None:
+        """A short message that needs no buffer, no slot and no place in a queue."""
+        for peer in peers:
+            self.complete(self.isend((payload, self.byte), peer, SHORT))
+        if counters():
+            record(len(payload), peers, self.context.resolved.neighbours)
+
+    def receive_now(self, payload: Array, sender: int) -> None:
+        self.complete(self.irecv((payload, self.byte), sender, SHORT))
+
+    @cfunc
+    def complete(self, request: Any) -> cython.void:
+        self.short_request = request
+        if not request.Test():
+            wait([request])
 
     @ccall
     def poll(self) -> bint:

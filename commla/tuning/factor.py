@@ -9,7 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from commla.layout.axis import Axis
+from commla.layout.axis import Axis, cut_up
 from commla.layout.grid import Grid
 from commla.layout.layout import Layout, Owners
 
@@ -64,7 +64,7 @@ class FactorPlan:
         """The columns that are factored between two updates of the trailing matrix."""
         extent, start, batches = min(self.work.shape), 0, []
         if self.layered:
-            return _runs(0, extent, self.width)
+            return cut_up(0, extent, self.width)
         while start < extent:
             stop = start + self.block * max(1, tapered(self.width, start, extent) // self.block)
             batches.append(slice(start, min(extent, stop)))
@@ -73,7 +73,7 @@ class FactorPlan:
 
     def panels(self, batch: slice | None = None) -> list[slice]:
         batch = batch or slice(0, min(self.work.shape))
-        return _runs(batch.start, batch.stop, self.width if self.layered else self.block)
+        return cut_up(batch.start, batch.stop, self.width if self.layered else self.block)
 
     # Without layers:
 
@@ -137,7 +137,3 @@ def tapered(width: int, done: int, extent: int) -> int:
 
 def _ways(length: int, width: int, most: int) -> int:
     return max(1, min(most, length // width))
-
-
-def _runs(start: int, stop: int, width: int) -> list[slice]:
-    return [slice(k, min(k + width, stop)) for k in range(start, stop, width)]

@@ -8,7 +8,7 @@ from functools import lru_cache
 from itertools import islice, product
 
 from commla.layout.axis import Axis
-from commla.layout.grid import Grid, GridShape
+from commla.layout.grid import Grid, GridShape, stationary
 from commla.layout.layout import Layout
 from commla.tuning.machine import Machine, NoRoomError, best_plan
 from commla.tuning.matmul import Axes, MatmulPlan, Product, working_layouts
@@ -61,7 +61,7 @@ def _staying(job: Product) -> Iterator[tuple[Grid, Axes]]:
     if c is not None and c.owners.is_one_each:
         yield Grid(c.ranks[:, :, None]), (c.rows, c.cols, k)
     if a.owners.is_one_each:
-        yield Grid(a.ranks[:, None, :]), (a.rows, n, a.cols)
+        yield stationary(a.owners), (a.rows, n, a.cols)
     if b.owners.is_one_each:
         yield Grid(b.ranks.T[None]), (m, b.cols, b.rows)
 

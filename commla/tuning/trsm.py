@@ -10,13 +10,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from commla.layout.axis import Axis
-from commla.layout.constructors import default_layout
+from commla.layout.axis import Axis, cut_up
+from commla.layout.constructors import block_cyclic, default_layout
 from commla.layout.grid import Grid
-from commla.layout.layout import Layout
+from commla.layout.layout import Layout, Owners
 from commla.tuning.factor import tapered
 from commla.tuning.machine import Machine
-from commla.tuning.matmul import Axes, working_layouts
 from commla.tuning.matmul_cost import gemm_slowdown
 
 WIDTHS = 64, 128, 256, 512
@@ -42,17 +41,25 @@ class Batch(NamedTuple):
     """The rows that are finished between two updates of the others."""
 
     K: slice
-    blocks: list[tuple[slice, int, int]]  # with their grid row and layer, each after those it needs
+    blocks: list[tuple[slice, int]]  # with their grid row, each after those it needs
+
+
+class SubstitutionPlan(NamedTuple):
+    """The triangle stays where it is."""
+
+    width: int  # of a diagonal block, at the most
+    seconds: float
+    workspace_bytes: int
 
 
 class SolvePlan:
-    """B2 -= T21 X1 is a product on a grid. With layers, the right-hand side is in partial sums."""
+    """B2 -= T21 X1 is a product on a grid, where B lies as `work` and T's panels as `left`."""
 
-    def __init__(self, grid: Grid, axes: Axes, job: Solve) -> None:
-        self.grid, self.axes, self.is_layered = grid, axes, grid.shape[2] > 1
-        self.left, _, self.sums = working_layouts(grid, *axes)
+    def __init__(self, work: Layout, job: Solve) -> None:
+        self.grid, self.work = Grid(work.ranks[:, :, None]), work
+        self.left = Layout(work.rows, Axis.even(work.shape[0], 1), self.grid.left)
         self.moves_triangle = self.left != job.t or job.is_converted
-        self.width = self.sums.shape[0]
+        self.width = work.shape[0]
         self.is_tapered = False
         self.seconds = 0.0
         self.panel_bytes = self.copy_bytes = 0
@@ -62,18 +69,16 @@ class SolvePlan:
         return self.panel_bytes + self.copy_bytes
 
     def batches(self, lower: bool, downwards: bool) -> list[Batch]:
-        """A block lies within one run of the rows and one of the layers."""
-        rows, _, inner = self.axes
-        edges, spans = sorted({*rows.edges.tolist(), *inner.edges.tolist()}), []
-        for start, stop in pairwise(edges):
-            spans += [slice(k, min(stop, k + self.width)) for k in range(start, stop, self.width)]
-        groups: list[list[tuple[slice, int, int]]] = []
+        """A block lies within one run of the rows."""
+        rows = self.work.rows
+        spans = [k for run in pairwise(rows.edges.tolist()) for k in cut_up(*run, self.width)]
+        groups: list[list[tuple[slice, int]]] = []
         done = room = 0
         for k in spans if downwards else reversed(spans):
             if k.stop - k.start > room:
                 groups.append([])
                 room = tapered(self.width, done, rows.extent) if self.is_tapered else self.width
-            groups[-1].append((k, rows.part_at(k.start), inner.part_at(k.start)))
+            groups[-1].append((k, rows.part_at(k.start)))
             done, room = done + k.stop - k.start, room - (k.stop - k.start)
         for blocks in groups if downwards != lower else ():
             blocks.reverse()
@@ -84,33 +89,33 @@ class SolvePlan:
 
 
 @lru_cache(maxsize=16)
-def plan_solve(job: Solve, machine: Machine) -> SolvePlan:
+def plan_solve(job: Solve, machine: Machine) -> SolvePlan | SubstitutionPlan:
     """The fastest plan that fits, or else the smallest."""
-    plans = [
-        _costed(SolvePlan(grid, axes, job), job, machine)
-        for grid, axes in _choices(job.t, job.b, machine.ranks, may_layer=job.is_inverse)
-    ]
+    plans: list[SolvePlan | SubstitutionPlan] = []
+    if job.is_inverse and job.t.owners.is_one_each and job.t.grid != (1, 1):
+        n, columns = job.b.shape
+        plans.append(_substitution(job, machine))
+        has_long_runs = 4 * n >= BLOCK * _runs(job.t.rows, job.t.cols)
+        if has_long_runs and 16 * columns * max(job.t.grid) <= n:  # no other plan moves less
+            return plans[0]
+    plans += [_costed(SolvePlan(work, job), job, machine) for work in _choices(job, machine.ranks)]
     return min(plans, key=lambda p: (max(p.workspace_bytes, machine.memory_limit), p.seconds))
 
 
-def _choices(t: Layout, b: Layout, ranks: int, may_layer: bool) -> Iterator[tuple[Grid, Axes]]:
-    """The triangle stays, for few columns; or the right-hand side does; or either is dealt anew."""
-    n, columns = b.shape
-    rows, cols = Axis.even(n, 1), Axis.even(columns, 1)
-    if t.owners.is_one_each and (may_layer or t.grid[1] == 1):
-        grid = Grid(t.ranks[:, None, :])
-        yield grid, (t.rows, cols, t.cols)
-        if _runs(t.rows, t.cols) * BLOCK > 4 * n:
-            yield grid, (Axis.cyclic(n, BLOCK, t.grid[0]), cols, Axis.cyclic(n, BLOCK, t.grid[1]))
-        if 16 * columns * max(t.grid) <= n:  # no other choice moves less
-            return
+def _choices(job: Solve, ranks: int) -> Iterator[Layout]:
+    """B stays; or it is dealt anew: to the triangle's rows, in whole columns or rows, or as usual."""
+    t, b, (n, columns) = job.t, job.b, job.b.shape
     if b.owners.is_one_each:
-        yield Grid(b.ranks[:, :, None]), (b.rows, b.cols, rows)
-    if b.owners.is_one_each and b.grid[0] > 1:  # whole columns, which exchange nothing
+        yield b
+    if t.owners.is_one_each and t.grid[1] == 1:
+        yield Layout(t.rows, Axis.even(columns, 1), t.owners)
+    if b.owners.is_one_each and b.grid[0] > 1:  # whole columns exchange nothing
         by_columns = b.cols.regrouped(b.ranks.size)
-        yield Grid(b.ranks.T.reshape(1, -1, 1)), (rows, by_columns, rows)
+        yield Layout(Axis.even(n, 1), by_columns, Owners(b.ranks.T.reshape(1, -1)))
     if (usual := default_layout(b.shape, ranks)) != b:
-        yield Grid(usual.ranks[:, :, None]), (usual.rows, usual.cols, rows)
+        yield usual
+    if columns < BLOCK < n and ranks > 1:
+        yield block_cyclic(b.shape, BLOCK, (min(ranks, n // BLOCK), 1))
 
 
 def _runs(rows: Axis, inner: Axis) -> int:
@@ -119,46 +124,64 @@ def _runs(rows: Axis, inner: Axis) -> int:
     return counts[0] if counts[0] == counts[1] else sum(counts) - 1
 
 
+def _substitution(job: Solve, machine: Machine) -> SubstitutionPlan:
+    (n, columns), (pr, pc), size = job.b.shape, job.t.grid, job.dtype.itemsize
+    tall, deep, rate = (
+        job.t.rows.longest,
+        job.t.cols.longest,
+        machine.products_per_second(job.dtype),
+    )
+    # The sums and the solution; BLAS may need a conjugated piece of four times the sums.
+    vectors = size * columns * ((1 + 4 * job.is_conjugated) * tall + deep)
+    width = min(n, job.width or machine.grain * WIDTHS[-2])
+    square = size * (job.is_converted + job.is_conjugated)  # for each entry of a diagonal block
+    while square and width > 1 and vectors + square * width * width > machine.memory_limit:
+        width //= 2
+    blocks, hops = max(_runs(job.t.rows, job.t.cols), n / width), (pr > 1) + (pc > 1)
+    work = tall * deep * columns / 2 * gemm_slowdown(tall, columns, n / blocks, machine.grain)
+    chain = n * columns * n / blocks * (1 + SOLVE_SLOWDOWN / 2)
+    entries = columns * (2 * (tall + deep) + hops * n)
+    seconds = math.hypot(work, chain) / rate + entries * size / machine.link_bytes_per_second
+    seconds += blocks * (1 + hops) * machine.message_seconds
+    return SubstitutionPlan(width, seconds, vectors + square * width * width)
+
+
 def _costed(plan: SolvePlan, job: Solve, machine: Machine) -> SolvePlan:
     """Give a plan its best width, and its cost."""
-    (n, _), (pr, _, layers), size = job.b.shape, plan.grid.shape, job.dtype.itemsize
-    tall, wide, deep = (axis.longest for axis in plan.axes)
-    rate, runs = machine.products_per_second(job.dtype), _runs(plan.axes[0], plan.axes[2])
-    plan.copy_bytes = 0 if plan.sums == job.b else tall * wide * size
+    n, pr, size = job.b.shape[0], plan.grid.shape[0], job.dtype.itemsize
+    tall, wide = plan.work.rows.longest, plan.work.cols.longest
+    rate, runs = machine.products_per_second(job.dtype), len(plan.work.rows.parts)
+    plan.copy_bytes = 0 if plan.work == job.b else tall * wide * size
     # A rank receives its rows of the triangle, and each solved row that it multiplies with.
-    entries = plan.moves_triangle * tall * deep / 2 + (pr > 1) * deep * wide
-    entries += (layers > 1) * tall * wide + 3 * plan.copy_bytes / size
+    entries = plan.moves_triangle * tall * n / 2 + (pr > 1) * n * wide + 3 * plan.copy_bytes / size
     moving = entries * size / machine.link_bytes_per_second
-    overhead, hops = machine.topology.rates.message_seconds, (pr > 1) + (layers > 1)
+    overhead, hops = machine.topology.rates.message_seconds, pr > 1
 
     def seconds(width: int) -> float:
         """Look-ahead hides the chain of block rows behind the updates, while those are long."""
         batches = -(-n // width)
         blocks = max(runs, batches)
-        nb, depth = n / blocks, max(1, width * deep / n)
-        work = tall * wide * deep / 2 * gemm_slowdown(tall, wide, depth, machine.grain) / rate
-        work += tall * nb * wide / 2 * (SOLVE_SLOWDOWN - 1) / layers / rate
+        nb = n / blocks
+        work = tall * wide * n / 2 * gemm_slowdown(tall, wide, width, machine.grain) / rate
+        work += tall * nb * wide / 2 * (SOLVE_SLOWDOWN - 1) / rate
         steps = overhead * (
             BLOCK_MESSAGES * (blocks + batches) + FETCH_MESSAGES * batches * plan.moves_triangle
         )
-        chain = bool(hops) * n * wide * (SOLVE_SLOWDOWN * nb + depth) / 2 / rate
-        work += chain * (pr > 1 and width > pr * nb)  # a rank with two turns waits in between
+        chain = hops * n * wide * (SOLVE_SLOWDOWN * nb + width) / 2 / rate
+        work += chain * (width > pr * nb)  # a rank with two turns waits in between
         return math.hypot(work, chain) + steps + blocks * hops * machine.message_seconds + moving
 
     def panel_bytes(width: int) -> int:
         """This batch's and the next one's, and a conjugated copy for BLAS."""
-        is_copied, depth = pr * layers > 1 or not job.is_inverse, min(width, deep)
-        return (
-            size
-            * depth
-            * ((2 * plan.moves_triangle + job.is_conjugated) * tall + 2 * is_copied * wide + width)
-        )
+        is_copied = pr > 1 or not job.is_inverse
+        panels = (2 * plan.moves_triangle + job.is_conjugated) * tall + 2 * is_copied * wide
+        return size * width * (panels + width)
 
     if machine.ranks == 1 and job.is_full and not job.width:  # one kernel takes it all
         plan.panel_bytes = (plan.moves_triangle + job.is_conjugated) * n * n * size
         if plan.panel_bytes <= max(0, machine.memory_limit):
             return plan
-    widths = sorted({min(n, machine.grain * layers * width) for width in WIDTHS})
+    widths = sorted({min(n, machine.grain * width) for width in WIDTHS})
     width = min(n, job.width or min(widths, key=seconds))
     while width > 1 and plan.copy_bytes + panel_bytes(width) > machine.memory_limit:
         width //= 2
