@@ -63,6 +63,20 @@ def test_an_array_may_change_as_soon_as_it_has_been_sent():
 
 
 @pytest.mark.parametrize("per_node", [1, 3])
+@pytest.mark.parametrize("shape", [(20, 1), (20, 3), SHAPE], ids=["short", "strided", "long"])
+def test_a_sum_and_a_broadcast_that_nothing_delays(per_node, shape):
+    array = term(RANK)[: shape[0], : shape[1]]
+
+    def work(team):
+        team.sum_now(array, 1)
+        team.broadcast_now(array, 1)
+
+    sent = in_a_row(work, ranks_per_node=per_node)
+    np.testing.assert_array_equal(array, sum(map(term, range(SIZE)))[: shape[0], : shape[1]])
+    assert sum(sent) == 2 * (-(-SIZE // per_node) - 1) * array.nbytes
+
+
+@pytest.mark.parametrize("per_node", [1, 3])
 @pytest.mark.parametrize("columns", [1, SHAPE[1]], ids=["by a tree", "in shares"])
 def test_a_sum_on_all(per_node, columns):
     array = term(RANK)[:, :columns]

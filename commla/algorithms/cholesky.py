@@ -2,7 +2,7 @@
 
 from typing import SupportsInt
 
-from commla.algorithms.trapezoid import lower_moves
+from commla.algorithms.trapezoid import transfer_lower
 from commla.algorithms.update import LowerUpdate
 from commla.algorithms.working_copy import prepare
 from commla.backend import Array
@@ -11,7 +11,7 @@ from commla.layout.layout import whole
 from commla.runtime.profile import phase
 from commla.runtime.progress import tracked
 from commla.runtime.tasks import Work, finish, look_ahead, perform, urgent
-from commla.transfer.moves import Move, fetch, pipeline, transfer
+from commla.transfer.moves import Move, fetch, pipeline
 from commla.transfer.team import Place, on_grid
 from commla.transfer.view import MatrixView
 from commla.tuning.factor import FactorPlan
@@ -25,11 +25,11 @@ def cholesky(
     plan, work, factor = prepare("cholesky", A, out, overwrite, grid)
     with pipeline(A.context):
         if work is not A:
-            finish(transfer(*lower_moves(A, work, plan.width)))
+            transfer_lower(A, work)
         with on_grid(plan.grid, work) as place:
             failures = factor_on_grid(work, factor, place, plan) if place else []
         if out is not None and factor is not out:
-            finish(transfer(*lower_moves(factor, out, plan.width)))
+            transfer_lower(factor, out)
     none = A.shape[0] + 1
     info = A.context.least(min(failures, default=none))
     return out or factor, 0 if info == none else info

@@ -15,9 +15,9 @@ from commla.algorithms.planning import MemoryLimitError, allocating, plan_within
 from commla.algorithms.solve import permute_rows
 from commla.algorithms.syrk import rank_k_update
 from commla.algorithms.trapezoid import (
-    copy_lower,
     fill_diagonal,
-    fill_lower,
+    scale_lower,
+    transfer_lower,
     zero_above,
 )
 from commla.algorithms.trsm import Triangle, solve_triangular
@@ -49,9 +49,9 @@ def invert_triangle(triangle: Triangle) -> None:
         for k in panels:
             X1 = _block_row_of_inverse(flipped, k)
             if lower:
-                copy_lower(X1, T[k, : k.stop], k.start - unit)
+                transfer_lower(X1, T[k, : k.stop], k.start - unit)
             else:
-                copy_lower(X1.T, T[k, k.start :].T, -unit)
+                transfer_lower(X1.T, T[k, k.start :].T, -unit)
 
 
 @phase("inverse")
@@ -72,7 +72,7 @@ def invert_from_lu(LU: MatrixView, order: Indices) -> None:
         for k in panels:
             # X1 = (Y1 - X2 L21) L11^-1, where Y1 is this block column of U^-1
             X1, L1, width = LU[:, k], LU[k.start :, k].temporary_copy(), k.stop - k.start
-            fill_lower(X1, 0, -k.start - 1)
+            scale_lower(X1, 0, -k.start - 1)
             matmul(LU[:, k.stop :], L1[width:], X1, -1, 1)
             solve_triangular([Triangle(L1[:width].T, lower=False, unit=True)], X1.T)
     columns = LU.T
@@ -99,7 +99,7 @@ def _adjoint_times_lower(L: MatrixView) -> None:
         for k in panels:
             R = L[k, : k.stop].temporary_copy()
             zero_above(R[:, k])
-            fill_lower(L[k, : k.stop], 0, k.start)
+            scale_lower(L[k, : k.stop], 0, k.start)
             _add_gram(R, L[: k.stop, : k.stop])
 
 

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from commla.algorithms.planning import slab_bytes, slabs
+from commla.algorithms.trapezoid import lower_patches
 from commla.backend import Array
-from commla.layout.staircase import SIDE, Staircase
 from commla.runtime.tasks import finish
 from commla.transfer.moves import fetch
 from commla.transfer.view import MatrixView
@@ -89,14 +89,12 @@ def hermitian_norm(A: MatrixView) -> float:
     """The 1-norm of the Hermitian matrix whose lower triangle is that of `A`."""
     totals, backend = np.zeros(A.shape[1]), A.backend
     with np.errstate(all="ignore"):
-        for cell, array in A.cells.items():
+        for cell in A.cells:
             rows, cols = A.layout.rows.indices(cell[0]), A.layout.cols.indices(cell[1])
-            for down, across, mask in Staircase(A.layout, cell, -1, SIDE).masked_patches():
-                patch, patch_rows, patch_cols = array[down, across], rows[down], cols[across]
+            for down, across, patch in lower_patches(A, cell, -1):
+                patch_rows, patch_cols = rows[down], cols[across]
                 for i, j in backend.strips(patch):
                     sizes = abs(patch[i, j])
-                    if mask is not None:
-                        sizes = backend.xp.where(backend.from_host(mask[i, j]), sizes, 0)
                     totals[patch_cols[j]] += backend.to_host(sizes.sum(axis=0))
                     totals[patch_rows[i]] += backend.to_host(sizes.sum(axis=1))
         totals = A.context.allreduce(totals, "sum") + abs(diagonal(A).real)

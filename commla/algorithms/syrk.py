@@ -19,7 +19,7 @@ from commla.backend import HOST
 from commla.layout.constructors import default_layout
 from commla.layout.layout import Layout
 from commla.runtime.tasks import Work, finish, look_ahead, perform
-from commla.transfer.moves import Move, fetch, pipeline
+from commla.transfer.moves import fetch, pipeline
 from commla.transfer.view import MatrixView
 from commla.tuning.syrk import UpdatePlan, plan_update
 
@@ -77,8 +77,8 @@ def rank_2k_update(
     with C.context.workspace.reserve(nbytes):
         matmul(A, adjoint(B, conjugate), X, alpha)
         X, C = (X, C) if lower else (X.T, C.T)
-        transfer_lower(Move(X, C, 1, beta), 0)
-        transfer_lower(Move(adjoint(X, conjugate), C, 1, 1), 0)
+        transfer_lower(X, C, beta=beta)
+        transfer_lower(adjoint(X, conjugate), C, beta=1)
     if conjugate:
         make_diagonal_real(C)
 
@@ -105,8 +105,7 @@ def _update(
     _add_lower_products(terms, sums, 1 if apart else beta, conjugate, plan)
     if apart:
         scale_lower(C, beta)
-        with C.context.workspace.reserve(plan.workspace_bytes):
-            transfer_lower(Move(sums, C, 1, 1), 0)
+        transfer_lower(sums, C, beta=1)
     if conjugate:
         make_diagonal_real(C)
 

@@ -5,43 +5,37 @@ An upper trapezoid is the lower one of the transposed view.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 
 import numpy as np
 
-from commla.algorithms.planning import slab_bytes
-from commla.backend import HOST, Array
+from commla.backend import Array
 from commla.layout.layout import Cell
-from commla.layout.staircase import SIDE, Staircase
+from commla.layout.staircase import SIDE, Staircase, column_tops
 from commla.runtime.tasks import finish
-from commla.transfer.moves import Move, fetch, transfer
+from commla.transfer.moves import Move, transfer
 from commla.transfer.view import MatrixView
 
-MAX_BLOCK = 256
-BLOCK_COPIES = 8  # of a diagonal block, that fit in the workspace beside what works on them
 
-
-def diagonal_block_size(M: MatrixView) -> int:
-    """The side of the diagonal blocks that algorithms copy, in order to treat them as full."""
-    entries = slab_bytes(M, BLOCK_COPIES) // M.dtype.itemsize
-    return min(MAX_BLOCK, 1 << math.isqrt(entries).bit_length() >> 1)
-
-
-def _lower_views(A: MatrixView, offset: int) -> Iterator[tuple[Cell, slice, slice, Array]]:
-    """Local patches that cover the trapezoid, to be changed in place before the next is taken.
-
-    A patch on the diagonal is a copy, of which only the trapezoid's entries are written back.
-    """
-    for cell, array in A.cells.items():
-        for rows, cols, mask in Staircase(A.layout, cell, offset, SIDE).masked_patches():
-            view = array[rows, cols]
-            if mask is None:
-                yield cell, rows, cols, view
-            else:
-                copy = view.copy(order="K")
-                yield cell, rows, cols, copy
-                A.backend.xp.copyto(view, copy, where=A.backend.from_host(mask))
+def lower_patches(
+    A: MatrixView, cell: Cell, offset: int, side: int = SIDE
+) -> Iterator[tuple[slice, slice, Array]]:
+    """Local rectangles that cover the trapezoid; on the diagonal, copies with zeros above it."""
+    array, stairs = A.cells[cell], Staircase(A.layout, cell, offset, side)
+    patches, tops = stairs.patches(slice(None), slice(None))
+    for top, bottom, left, right, crossed in patches.tolist():
+        upper, rest, cols = (
+            slice(top, top + crossed),
+            slice(top + crossed, bottom),
+            slice(left, right),
+        )
+        if crossed:
+            shape = crossed, right - left
+            kept = A.backend.allocate(shape, A.dtype, row_major=A.row_major, zeroed=True)
+            A.backend.copy(array[upper, cols], kept, 1, 0, False, tops[cols] - top)
+            yield upper, cols, kept
+        if rest.start < bottom:
+            yield rest, cols, array[rest, cols]
 
 
 def _stored(A: MatrixView, value: complex) -> complex:
@@ -50,19 +44,21 @@ def _stored(A: MatrixView, value: complex) -> complex:
 
 
 def scale_lower(A: MatrixView, factor: complex, offset: int = 0) -> None:
+    """Zero clears NaNs too."""
     if factor != 1:
-        for *_, view in _lower_views(A, offset):
-            A.backend.scale(view, _stored(A, factor))
+        copy_lower(A, A, offset, factor)
 
 
 def fill_lower(A: MatrixView, value: complex, offset: int = 0) -> None:
-    for *_, view in _lower_views(A, offset):
-        view[...] = _stored(A, value)
+    entry = A.backend.from_host(np.full((1, 1), _stored(A, value), A.dtype))
+    for cell, array in A.cells.items():
+        everywhere = A.backend.xp.broadcast_to(entry, array.shape)
+        A.backend.copy(everywhere, array, tops=column_tops(A.layout, cell, offset))
 
 
 def zero_above(A: MatrixView, offset: int = 0) -> None:
     """Clear all but the trapezoid."""
-    fill_lower(A.T, 0, -offset - 1)
+    scale_lower(A.T, 0, -offset - 1)
 
 
 def fill_diagonal(A: MatrixView, value: complex) -> None:
@@ -75,47 +71,26 @@ def make_diagonal_real(A: MatrixView) -> None:
         array[i, j] = array[i, j].real
 
 
-@np.errstate(all="ignore")
 def copy_lower(
     source: MatrixView, target: MatrixView, offset: int = 0, alpha: complex = 1, beta: complex = 0
 ) -> None:
-    """target = alpha source + beta target, in one layout, so that nothing is communicated."""
-    scaling = _stored(target, alpha), _stored(target, beta)
-    conj = source.conj != target.conj
-    for cell, rows, cols, view in _lower_views(target, offset):
-        target.backend.copy(source.cells[cell][rows, cols], view, *scaling, conj)
+    """Local. target = alpha source + beta target, in one layout."""
+    formula = _stored(target, alpha), _stored(target, beta), source.conj != target.conj
+    for cell, array in target.cells.items():
+        tops = column_tops(target.layout, cell, offset)
+        target.backend.copy(source.cells[cell], array, *formula, tops)
 
 
-def transfer_lower(move: Move, offset: int = 0) -> None:
+def transfer_lower(
+    source: MatrixView, target: MatrixView, offset: int = 0, alpha: complex = 1, beta: complex = 0
+) -> None:
     """target = alpha source + beta target, between any layouts."""
-    source, target, alpha, beta = move.source, move.target, move.alpha, move.beta
     if alpha == 0:  # the source is not read, so its NaNs stay out
         scale_lower(target, beta, offset)
-        return
-    if source.layout == target.layout:
+    elif source.layout == target.layout:
         copy_lower(source, target, offset, alpha, beta)
-        return
-    m, n = target.shape
-    block, full = diagonal_block_size(target), max(0, offset)
-    if full:
-        finish(transfer(Move(source[:, :full], target[:, :full], alpha, beta)))
-    for left in range(full, min(n, m + offset), block):
-        cols, top = slice(left, left + block), left - offset
-        crossed, below = (slice(top, top + block), cols), (slice(top + block, m), cols)
-        rest = Move(source[below], target[below], alpha, beta)
-        (corner,) = finish(fetch((source[crossed], target[crossed].layout), also=[rest]))
-        copy_lower(corner, target[crossed], 0, alpha, beta)
-
-
-def lower_moves(source: MatrixView, target: MatrixView, width: int) -> Iterator[Move]:
-    """The whole diagonal blocks of this width and all below them, and hardly anything above."""
-    n = min(source.shape)
-    for left in range(0, n, width):
-        panel = slice(left, None), slice(left, min(n, left + width))
-        yield Move(source[panel], target[panel])
-
-
-WIDTH = 256  # of the diagonal blocks, which take several passes where the rest takes one
+    else:
+        finish(transfer(Move(source, target, alpha, beta, offset)))
 
 
 def adjoint(A: MatrixView, conjugate: bool) -> MatrixView:
@@ -135,14 +110,6 @@ def mirror_lower(A: MatrixView, conjugate: bool) -> None:
 
     With `conjugate` the diagonal becomes real: as in LAPACK, its imaginary parts are not read.
     """
-    image = adjoint(A, conjugate)
-    width = math.isqrt(slab_bytes(A, copies=2) // A.dtype.itemsize)
-    width = min(width, WIDTH) if A.backend is HOST else width
-    for start in range(0, A.shape[0], width):
-        k, beyond = slice(start, start + width), slice(start + width, None)
-        zero_above(A[k, k])
-        upper = image[k, k].copy()
-        zero_above(upper.T, -1)
-        finish(transfer(Move(upper, A[k, k], beta=1), Move(image[k, beyond], A[k, beyond])))
+    transfer_lower(adjoint(A, conjugate).T, A.T, -1)
     if conjugate:
         make_diagonal_real(A)

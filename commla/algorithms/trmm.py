@@ -5,11 +5,10 @@ from functools import partial
 
 from commla.algorithms.matmul import matmul
 from commla.algorithms.planning import allocating, column_slabs, room, slab_bytes
-from commla.algorithms.trapezoid import adjoint, mirror_lower
+from commla.algorithms.trapezoid import adjoint, lower_patches, mirror_lower
 from commla.algorithms.trsm import Triangle, apply_triangles
 from commla.algorithms.update import product_pieces
-from commla.backend import Array
-from commla.layout.staircase import SIDE, Staircase
+from commla.layout.staircase import SIDE
 from commla.runtime.tasks import Work, finish
 from commla.transfer.moves import Move, transfer
 from commla.transfer.view import MatrixView
@@ -86,19 +85,12 @@ def _triangle_pieces(
     """c = alpha a b + beta c, from the entries of the tile a that are in the triangle."""
     backend, view = c.backend, a if lower else a.T
     (cell,), side = view.cells, min(SIDE, math.isqrt(nbytes // a.dtype.itemsize // 2) + 1)
-
-    def masked(t: Array, mask: Array, x: Array, y: Array) -> None:
-        kept = backend.xp.where(backend.from_host(mask), t, 0)
-        backend.gemm(kept, x, y, alpha, 1, a.conj, b.conj)
-
     yield partial(c.scale, beta)
-    for rows, cols, mask in Staircase(view.layout, cell, -strict, side).masked_patches():
-        rows, cols = (rows, cols) if lower else (cols, rows)
-        t, x, y = a.local[rows, cols], b.local[cols], c.local[rows]
-        if mask is None:
-            yield from product_pieces(backend, t, x, y, alpha, 1, a.conj, b.conj)
-        else:
-            yield partial(masked, t, mask if lower else mask.T, x, y)
+    for rows, cols, t in lower_patches(view, cell, -strict, side):
+        rows, cols, t = (rows, cols, t) if lower else (cols, rows, t.T)
+        yield from product_pieces(
+            backend, t, b.local[cols], c.local[rows], alpha, 1, a.conj, b.conj
+        )
 
 
 def _add_real_diagonal(

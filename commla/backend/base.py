@@ -22,10 +22,12 @@ Array = Any
 
 DType = np.dtype[Any]
 
-Copy = tuple[int, Array, Array, Runs, Runs, complex, complex, bool]
-"""`(batch, source, target, rows, cols, alpha, beta, conj)`: target = alpha source + beta target.
+Copy = tuple[int, Array, Array, Runs, Runs, complex, complex, bool, Indices | None]
+"""`(batch, source, target, rows, cols, alpha, beta, conj, tops)`.
 
-A target with beta = 0 is never read. Copies of one batch differ only in arrays and runs, and write
+It makes target = alpha source + beta target. With beta = 0 the target's values don't matter, nor
+the source's if alpha is 0 too. With `tops`, which never fall, column `j` of the target changes only
+from row `tops[j]` down. Copies of one batch differ only in arrays, runs and tops, and write
 different entries, so they may run at once.
 """
 
@@ -128,16 +130,17 @@ class Backend(ABC):
         alpha: complex = 1,
         beta: complex = 0,
         conj: bool = False,
+        tops: Indices | None = None,
     ) -> None:
-        """target = alpha source + beta target, between whole arrays of any size."""
+        """A `Copy` between whole arrays of any size."""
         m, n = target.shape
         if m and n:
-            self.axpby([(0, source, target, span(m), span(n), alpha, beta, conj)])
+            self.axpby([(0, source, target, span(m), span(n), alpha, beta, conj, tops)])
 
     def copy_rows(self, source: Array, target: Array, rows: Runs) -> None:
         """Some rows of one array become some of another."""
         if size_of(rows) and target.shape[1]:
-            self.axpby([(0, source, target, rows, span(target.shape[1]), 1, 0, False)])
+            self.axpby([(0, source, target, rows, span(target.shape[1]), 1, 0, False, None)])
 
     def strips(self, a: Array) -> Iterator[tuple[slice, slice]]:
         """Cut an array into pieces whose temporaries are small, in the order of memory."""
@@ -209,10 +212,8 @@ class Backend(ABC):
             if crossed:
                 rows = slice(top, top + crossed)
                 total = self.allocate((crossed, right - left), c.dtype)
-                self.copy(c[rows, cols], total)
-                self.gemm(a[rows], b[:, cols], total, alpha, beta, conj_a, conj_b)
-                belongs = self.from_host(np.arange(top, rows.stop)[:, None] >= tops[cols])
-                self.xp.copyto(c[rows, cols], total, where=belongs)
+                self.gemm(a[rows], b[:, cols], total, alpha, 0, conj_a, conj_b)
+                self.copy(total, c[rows, cols], 1, beta, False, tops[cols] - top)
 
     @abstractmethod
     def solve_triangular(
@@ -225,9 +226,10 @@ class Backend(ABC):
     ) -> None:
         """b = t b, with t conjugated. CuPy has no trmm, so this fills the other triangle."""
         n, old = len(t), self.allocate(b.shape, b.dtype)
-        kept = self.xp.tri(n, k=-unit, dtype=bool)
+        kept = self.allocate((n, n), t.dtype, zeroed=True)
+        self.copy(t if lower else t.T, kept, tops=np.arange(n) + unit)
         self.copy(b, old)
-        self.gemm(self.xp.where(kept if lower else kept.T, t, 0), old, b, 1, int(unit), conj)
+        self.gemm(kept if lower else kept.T, old, b, 1, int(unit), conj)
 
     @abstractmethod
     def cholesky(self, a: Array) -> SupportsInt:

@@ -1,6 +1,7 @@
 """The host's one copy kernel: target = alpha source + beta target, along runs of rows and columns.
 
-Compiled. It packs, unpacks, transposes, conjugates, converts and adds, as `cuda/axpby.cu` does.
+Compiled. It packs, unpacks, transposes, conjugates, converts and adds, all over or in a
+staircase, as `cuda/axpby.cu` does.
 """
 
 from __future__ import annotations
@@ -12,11 +13,12 @@ from cython import Py_ssize_t as Index
 from cython import bint, cast, cfunc, declare, p_char, p_double, p_float, p_Py_ssize_t, pointer
 from cython.cimports import numpy as cnp
 from cython.cimports.cpython.bytes import PyBytes_FromStringAndSize
+from cython.cimports.cpython.pyport import PY_SSIZE_T_MAX
 from cython.cimports.cpython.ref import Py_INCREF
-from cython.cimports.libc.string import memcpy, memmove
+from cython.cimports.libc.string import memcpy, memmove, memset
 from numpy.typing import NDArray
 
-from commla.layout.axis import Runs
+from commla.layout.axis import Indices, Runs
 
 cnp.import_array()
 
@@ -37,10 +39,25 @@ Formula: Any = cython.struct(
     beta=Pair,
     conj=bint,
     is_plain=bint,  # only bytes move
+    clears=bint,
     source_bytes=Index,
     target_bytes=Index,
     source_is_complex=bint,
     target_is_complex=bint,
+)
+# Of the target, if only a staircase is written: the first row of each column. Else `tops` is null.
+Stairs: Any = cython.struct(tops=p_Py_ssize_t, columns=Index, by_rows=bint)
+Range: Any = cython.struct(first=Index, last=Index)
+# One side of a tile: each position's two indices and the end of its run; and the target's extremes.
+Listed: Any = cython.struct(
+    side=Side,
+    count=Index,
+    runs=Index,
+    source="Py_ssize_t[256]",
+    target="Py_ssize_t[256]",
+    ends="Py_ssize_t[256]",
+    least=Index,
+    most=Index,
 )
 
 
@@ -130,16 +147,18 @@ def copy(
     alpha: complex = 1,
     beta: complex = 0,
     conj: bint = False,
+    tops: Indices | None = None,
 ) -> None:
     """`Backend.copy`."""
     if target.shape[0] and target.shape[1]:
-        _axpby(source, target, span(target.shape[0]), span(target.shape[1]), alpha, beta, conj)
+        rows, cols = span(target.shape[0]), span(target.shape[1])
+        _axpby(source, target, rows, cols, alpha, beta, conj, tops)
 
 
 def axpby(copies: list) -> None:
     """Carry out a list of `base.Copy`."""
-    for _, source, target, rows, cols, alpha, beta, conj in copies:
-        _axpby(source, target, rows, cols, alpha, beta, conj)
+    for _, source, target, rows, cols, alpha, beta, conj, tops in copies:
+        _axpby(source, target, rows, cols, alpha, beta, conj, tops)
 
 
 @cfunc
@@ -151,135 +170,212 @@ def _axpby(
     alpha: complex,
     beta: complex,
     conj: bint,
+    tops: Any,
 ) -> cython.void:
     """A target with beta = 0 is never read. The two share no memory, or are the same entries."""
     down, across = _side(rows, source, target, 0), _side(cols, source, target, 1)
     f = _formula(source, target, alpha, beta, conj)
     # The fast axis is the one along the target's memory.
-    if down.size == 1 or (across.size > 1 and abs(across.target) < abs(down.target)):
-        fast, slow = across, down
-    else:
-        fast, slow = down, across
+    by_rows: bint = down.size == 1 or (across.size > 1 and abs(across.target) < abs(down.target))
+    fast, slow = across if by_rows else down, down if by_rows else across
+    stairs = _stairs(tops, target, by_rows)
     is_along: bint = fast.source == f.source_bytes and fast.target == f.target_bytes
     x, y = source.data, target.data
     with cython.nogil:
         if is_along and fast.size >= SHORT_RUN * fast.count:
-            _by_runs(x, y, fast, slow, f)
-        elif is_along and f.is_plain:
+            _by_runs(x, y, fast, slow, stairs, cython.address(f))
+        elif is_along and f.is_plain and not stairs.tops:
             _by_entries(x, y, fast, slow, f.target_bytes)
         else:
-            _by_tiles(x, y, fast, slow, f)
-
-
-@cfunc
-@cython.nogil
-@cython.exceptval(check=False)
-def _by_runs(x: p_char, y: p_char, fast: Side, slow: Side, f: Formula) -> cython.void:
-    """For arrays of one order, line by line."""
-    for s in range(slow.count):
-        for line in range(slow.runs[3 * s + 5] - slow.runs[3 * s + 2]):
-            given = x + (slow.runs[3 * s] + line) * slow.source
-            wanted = y + (slow.runs[3 * s + 1] + line) * slow.target
-            for r in range(fast.count):
-                run = fast.runs + 3 * r
-                _run(
-                    given + run[0] * fast.source, wanted + run[1] * fast.target, run[5] - run[2], f
-                )
-
-
-@cfunc
-@cython.nogil
-@cython.exceptval(check=False)
-def _by_entries(x: p_char, y: p_char, fast: Side, slow: Side, size: Index) -> cython.void:
-    """For arrays of one order and short runs: line by line, with the offsets listed."""
-    fast_x, fast_y = declare("Py_ssize_t[512]"), declare("Py_ssize_t[512]")
-    top: Index = 0
-    while top < fast.size:
-        height = _offsets(fast, top, 512, fast_x, fast_y)
-        for s in range(slow.count):
-            for line in range(slow.runs[3 * s + 5] - slow.runs[3 * s + 2]):
-                given = x + (slow.runs[3 * s] + line) * slow.source
-                wanted = y + (slow.runs[3 * s + 1] + line) * slow.target
-                for i in range(height):
-                    _move(given + fast_x[i], wanted + fast_y[i], size)
-        top += height
-
-
-@cfunc
-@cython.nogil
-@cython.exceptval(check=False)
-def _by_tiles(x: p_char, y: p_char, fast: Side, slow: Side, f: Formula) -> cython.void:
-    """For arrays of opposite orders, or short runs: a tile at a time, with its offsets listed.
-
-    Eight lines of the target are filled at once, which uses up each cache line of a transposed
-    source as it arrives. Entries that change on the way are first lined up as they are.
-    """
-    fast_x, fast_y = declare("Py_ssize_t[256]"), declare("Py_ssize_t[256]")
-    slow_x, slow_y = declare("Py_ssize_t[256]"), declare("Py_ssize_t[256]")
-    firsts, staging = declare("Py_ssize_t[257]"), declare("double[8 * 2 * 260]")
-    size, staged = f.source_bytes, cast(p_char, staging)
-    lead = 260 * size  # no power of two, at which the lines would share cache sets
-    left: Index = 0
-    while left < slow.size:
-        width = _offsets(slow, left, TILE, slow_x, slow_y)
-        top: Index = 0
-        while top < fast.size:
-            height = _offsets(fast, top, TILE, fast_x, fast_y)
-            runs = _runs_in(fast, fast_x, fast_y, height, firsts)
-            is_along: bint = fast.target == f.target_bytes
-            has_runs: bint = is_along and height >= SHORT_RUN * runs
-            for j in range(0, width, 8):
-                count = min(8, width - j)
-                is_block: bint = has_runs and count == 8 and slow.source == size
-                is_block = is_block and _is_run(slow, slow_x + j, slow_y + j, 8)
-                for r in range(runs if is_block else 0):
-                    first, length = firsts[r], firsts[r + 1] - firsts[r]
-                    given = x + slow_x[j] + fast_x[first]
-                    if f.is_plain:
-                        wanted = y + slow_y[j] + fast_y[first]
-                        _transpose(given, fast.source, wanted, slow.target, length, size)
-                    else:
-                        _transpose(given, fast.source, staged + first * size, lead, length, size)
-                for i in range(0 if is_block else height):
-                    for k in range(count):
-                        wanted = y + slow_y[j + k] + fast_y[i]
-                        wanted = wanted if f.is_plain else staged + k * lead + i * size
-                        _move(x + slow_x[j + k] + fast_x[i], wanted, size)
-                for k in range(0 if f.is_plain else count):
-                    for r in range(runs if is_along else height):
-                        first = firsts[r] if is_along else r
-                        length = firsts[r + 1] - first if is_along else 1
-                        wanted = y + slow_y[j + k] + fast_y[first]
-                        _run(staged + k * lead + first * size, wanted, length, f)
-            top += height
-        left += width
-
-
-@cfunc
-@cython.nogil
-@cython.exceptval(check=False)
-def _runs_in(
-    side: Side, source: p_Py_ssize_t, target: p_Py_ssize_t, count: Index, firsts: p_Py_ssize_t
-) -> Index:
-    """List where each run of a tile's offsets begins, and the end. Returns the number of runs."""
-    runs: Index = 0
-    for i in range(count):
-        if i == 0 or not _is_run(side, source + i - 1, target + i - 1, 2):
-            firsts[runs] = i
-            runs += 1
-    firsts[runs] = count
-    return runs
+            _by_tiles(x, y, fast, slow, stairs, cython.address(f))
 
 
 @cfunc
 @cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
-def _is_run(side: Side, source: p_Py_ssize_t, target: p_Py_ssize_t, count: Index) -> bint:
-    for i in range(1, count):
-        if source[i] - source[i - 1] != side.source or target[i] - target[i - 1] != side.target:
-            return False
-    return True
+def _written(stairs: Stairs, line: Index) -> Range:
+    """The target's indices along one of its lines that may change."""
+    if not stairs.tops:
+        return Range(0, PY_SSIZE_T_MAX)
+    if not stairs.by_rows:
+        return Range(stairs.tops[line], PY_SSIZE_T_MAX)
+    low, high = declare(Index, 0), stairs.columns
+    while low < high:
+        middle = (low + high) >> 1
+        if stairs.tops[middle] <= line:
+            low = middle + 1
+        else:
+            high = middle
+    return Range(0, low)
+
+
+@cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _by_runs(
+    x: p_char, y: p_char, fast: Side, slow: Side, stairs: Stairs, f: pointer[Formula]
+) -> cython.void:
+    """For arrays of one order, line by line."""
+    for s in range(slow.count):
+        for line in range(slow.runs[3 * s + 5] - slow.runs[3 * s + 2]):
+            given = x + (slow.runs[3 * s] + line) * slow.source
+            wanted = y + (slow.runs[3 * s + 1] + line) * slow.target
+            written = _written(stairs, slow.runs[3 * s + 1] + line)
+            for r in range(fast.count):
+                run = fast.runs + 3 * r
+                first = max(run[1], written.first)
+                if (count := min(run[1] + run[5] - run[2], written.last) - first) > 0:
+                    start = run[0] + first - run[1]
+                    _run(given + start * fast.source, wanted + first * fast.target, count, f)
+
+
+@cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _by_entries(x: p_char, y: p_char, fast: Side, slow: Side, size: Index) -> cython.void:
+    """For arrays of one order and short runs: line by line, with the indices listed."""
+    along = declare(Listed)
+    top: Index = 0
+    while top < fast.size:
+        _list(fast, top, cython.address(along))
+        for s in range(slow.count):
+            for line in range(slow.runs[3 * s + 5] - slow.runs[3 * s + 2]):
+                given = x + (slow.runs[3 * s] + line) * slow.source
+                wanted = y + (slow.runs[3 * s + 1] + line) * slow.target
+                for i in range(along.count):
+                    _move(given + along.source[i] * size, wanted + along.target[i] * size, size)
+        top += along.count
+
+
+@cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _by_tiles(
+    x: p_char, y: p_char, fast: Side, slow: Side, stairs: Stairs, f: pointer[Formula]
+) -> cython.void:
+    """For arrays of opposite orders, or short runs: a tile at a time, with its indices listed."""
+    along, lines = declare(Listed), declare(Listed)
+    left: Index = 0
+    while left < slow.size:
+        _list(slow, left, cython.address(lines))
+        top: Index = 0
+        while top < fast.size:
+            _list(fast, top, cython.address(along))
+            for j in range(0, lines.count, 8):
+                _eight_lines(x, y, cython.address(along), cython.address(lines), j, stairs, f)
+            top += along.count
+        left += lines.count
+
+
+@cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _eight_lines(
+    x: p_char,
+    y: p_char,
+    along: pointer[Listed],
+    lines: pointer[Listed],
+    j: Index,
+    stairs: Stairs,
+    f: pointer[Formula],
+) -> cython.void:
+    """Eight at once use up each cache line of a transposed source as it arrives.
+
+    Entries that change on the way, or that a staircase cuts off, are first lined up as they are.
+    """
+    count, size, fast, slow = min(8, lines.count - j), f.source_bytes, along.side, lines.side
+    staging = declare("double[8 * 2 * 260]")
+    is_whole, is_empty = declare(bint, True), declare(bint, True)
+    for k in range(count):
+        written = _written(stairs, lines.target[j + k])
+        is_whole &= written.first <= along.least and along.most < written.last
+        is_empty &= written.first > along.most or along.least >= written.last
+    if is_empty:
+        return
+    staged, lead = cast(p_char, staging), 260 * size  # at a power of two, lines share cache sets
+    is_direct: bint = f.is_plain and is_whole
+    has_runs: bint = fast.target == f.target_bytes and along.count >= SHORT_RUN * along.runs
+    if has_runs and slow.source == size and count == 8 and lines.ends[j] >= j + 8:
+        i: Index = 0
+        while i < along.count:
+            given = x + lines.source[j] * size + along.source[i] * fast.source
+            length = along.ends[i] - i
+            if is_direct:
+                wanted = y + lines.target[j] * slow.target + along.target[i] * size
+                _transpose(given, fast.source, wanted, slow.target, length, size)
+            else:
+                _transpose(given, fast.source, staged + i * size, lead, length, size)
+            i += length
+    else:
+        reads, writes = declare("Py_ssize_t[8]"), declare("Py_ssize_t[8]")
+        for k in range(count):
+            reads[k] = lines.source[j + k] * slow.source
+            writes[k] = lines.target[j + k] * slow.target if is_direct else k * lead
+        for place in range(along.count):
+            given = x + along.source[place] * fast.source
+            wanted = y + along.target[place] * fast.target if is_direct else staged + place * size
+            for k in range(count):
+                _move(given + reads[k], wanted + writes[k], size)
+    for k in range(0 if is_direct else count):
+        wanted, written = (
+            y + lines.target[j + k] * slow.target,
+            _written(stairs, lines.target[j + k]),
+        )
+        if has_runs:
+            _store_runs(staged + k * lead, wanted, along, written, f)
+        else:
+            _store_entries(staged + k * lead, wanted, along, written, f)
+
+
+@cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _store_runs(
+    x: p_char, y: p_char, along: pointer[Listed], written: Range, f: pointer[Formula]
+) -> cython.void:
+    """From entries that have been lined up, into a line of the target."""
+    i: Index = 0
+    while i < along.count:
+        first = max(along.target[i], written.first)
+        if (length := min(along.target[i] + along.ends[i] - i, written.last) - first) > 0:
+            start = i + first - along.target[i]
+            _run(x + start * f.source_bytes, y + first * f.target_bytes, length, f)
+        i = along.ends[i]
+
+
+@cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _store_entries(
+    x: p_char, y: p_char, along: pointer[Listed], written: Range, f: pointer[Formula]
+) -> cython.void:
+    """The same for short runs, by way of a copy of the target's entries."""
+    memory, size, stride = declare("double[2 * 256]"), f.target_bytes, along.side.target
+    line = cast(p_char, memory)
+    for i in range(along.count):
+        _move(y + along.target[i] * stride, line + i * size, size)
+    _run(x, line, along.count, f)
+    for i in range(along.count):
+        if written.first <= along.target[i] < written.last:
+            _move(line + i * size, y + along.target[i] * stride, size)
+
+
+@cfunc
+@cython.nogil
+@cython.exceptval(check=False)
+def _list(side: Side, first: Index, listed: pointer[Listed]) -> cython.void:
+    """A tile's indices, from a position on."""
+    run = side.runs + 3 * _run_at(side.runs, side.count, first)
+    listed.side, listed.count, listed.runs = side, min(TILE, side.size - first), 1
+    listed.least, listed.most = PY_SSIZE_T_MAX, 0
+    for i in range(listed.count):
+        if first + i == run[5]:
+            run, listed.runs = run + 3, listed.runs + 1
+        listed.source[i] = run[0] + first + i - run[2]
+        listed.target[i] = index = run[1] + first + i - run[2]
+        listed.ends[i] = min(listed.count, run[5] - first)
+        listed.least, listed.most = min(listed.least, index), max(listed.most, index)
 
 
 @cfunc
@@ -331,30 +427,16 @@ def _move(x: p_char, y: p_char, size: Index) -> cython.void:
 
 
 @cfunc
-@cython.nogil
-@cython.exceptval(check=False)
-def _offsets(
-    side: Side, first: Index, most: Index, source: p_Py_ssize_t, target: p_Py_ssize_t
-) -> Index:
-    """List a tile's offsets in bytes, from an index on. Returns how many there are."""
-    count = min(most, side.size - first)
-    run = side.runs + 3 * _run_at(side.runs, side.count, first)
-    for i in range(count):
-        if first + i == run[5]:
-            run += 3
-        source[i] = (run[0] + first + i - run[2]) * side.source
-        target[i] = (run[1] + first + i - run[2]) * side.target
-    return count
-
-
-@cfunc
 @cython.inline
 @cython.nogil
 @cython.exceptval(check=False)
-def _run(x: p_char, y: p_char, count: Index, f: Formula) -> cython.void:
+def _run(x: p_char, y: p_char, count: Index, f: pointer[Formula]) -> cython.void:
     """Entries that are neighbours on both sides."""
     if f.is_plain:
         memmove(y, x, count * f.target_bytes)
+        return
+    if f.clears:
+        memset(y, 0, count * f.target_bytes)
         return
     source_is_single: bint = f.source_bytes == (8 if f.source_is_complex else 4)
     target_is_single: bint = f.target_bytes == (8 if f.target_is_complex else 4)
@@ -371,7 +453,9 @@ def _run(x: p_char, y: p_char, count: Index, f: Formula) -> cython.void:
 @cfunc
 @cython.nogil
 @cython.exceptval(check=False)
-def _typed_axpby(x: pointer[Given], y: pointer[Wanted], count: Index, f: Formula) -> cython.void:
+def _typed_axpby(
+    x: pointer[Given], y: pointer[Wanted], count: Index, f: pointer[Formula]
+) -> cython.void:
     """On consecutive entries, in the precision of the finer side."""
     if Given is cython.float and Wanted is cython.float:
         _axpby_in(x, y, count, f, cast(cython.float, f.alpha.real), cast(cython.float, f.beta.real))
@@ -384,13 +468,19 @@ def _typed_axpby(x: pointer[Given], y: pointer[Wanted], count: Index, f: Formula
 @cython.nogil
 @cython.exceptval(check=False)
 def _axpby_in(
-    x: pointer[Given], y: pointer[Wanted], count: Index, f: Formula, alpha: Factor, beta: Factor
+    x: pointer[Given],
+    y: pointer[Wanted],
+    count: Index,
+    f: pointer[Formula],
+    alpha: Factor,
+    beta: Factor,
 ) -> cython.void:
     """With the factors' real parts, whose type sets the precision if they are all there is."""
     has_real_factors: bint = f.alpha.imag == 0 and f.beta.imag == 0
+    keeps: bint = f.beta.real != 0 or f.beta.imag != 0
     if has_real_factors and f.source_is_complex == f.target_is_complex and not f.conj:
         count *= 2 if f.target_is_complex else 1
-        if f.beta.real == 0:
+        if not keeps:
             for i in range(count):
                 y[i] = alpha * x[i]
         elif alpha == 1 and beta == 1:
@@ -402,7 +492,7 @@ def _axpby_in(
         return
     if has_real_factors and f.source_is_complex and f.target_is_complex:  # and conjugated
         for i in range(0, 2 * count, 2):
-            if f.beta.real == 0:
+            if not keeps:
                 y[i], y[i + 1] = alpha * x[i], -alpha * x[i + 1]
             else:
                 y[i], y[i + 1] = alpha * x[i] + beta * y[i], beta * y[i + 1] - alpha * x[i + 1]
@@ -410,7 +500,7 @@ def _axpby_in(
     for i in range(count):
         value = Pair(x[2 * i], x[2 * i + 1]) if f.source_is_complex else Pair(x[i], 0)
         value = _times(f.alpha, Pair(value.real, -value.imag) if f.conj else value)
-        if f.beta.real != 0 or f.beta.imag != 0:
+        if keeps:
             kept = _times(
                 f.beta, Pair(y[2 * i], y[2 * i + 1]) if f.target_is_complex else Pair(y[i], 0)
             )
@@ -447,7 +537,19 @@ def _formula(
     f.conj = conj and f.source_is_complex
     is_same_type = cnp.PyArray_TYPE(source) == cnp.PyArray_TYPE(target)
     f.is_plain = is_same_type and alpha == 1 and beta == 0 and not f.conj
+    f.clears = alpha == 0 and beta == 0
     return f
+
+
+@cfunc
+def _stairs(tops: Any, target: cnp.ndarray, by_rows: bint) -> Stairs:
+    if tops is None:
+        return Stairs(cython.NULL, 0, by_rows)
+    words: cnp.ndarray = tops
+    is_plain = cnp.PyArray_TYPE(words) == cnp.NPY_INT64 and cnp.PyArray_ISCARRAY_RO(words)
+    if not is_plain or cnp.PyArray_SIZE(words) != target.shape[1]:
+        raise ValueError("a staircase needs a top for each column of its target")
+    return Stairs(cast(p_Py_ssize_t, words.data), target.shape[1], by_rows)
 
 
 @cfunc

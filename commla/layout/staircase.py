@@ -6,14 +6,12 @@ Compiled, because each step of a Cholesky factorization covers the trailing tria
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
 
 import cython
 import numpy as np
 from cython import Py_ssize_t as Index
 from cython import cast, cclass, cfunc, p_Py_ssize_t
 from cython.cimports import numpy as cnp
-from numpy.typing import NDArray
 
 from commla.layout.axis import Indices
 from commla.layout.layout import Cell, Layout
@@ -32,6 +30,12 @@ def stair_side(n: int, grain: int) -> int:
     return min(SIDE * grain, 1 << math.isqrt(6 * n * grain + 1).bit_length() >> 1)
 
 
+def column_tops(layout: Layout, cell: Cell, offset: Index) -> Indices:
+    """For each of a cell's columns j, the local place of its first row i with `j <= i + offset`."""
+    rows, cols = layout.rows.indices(cell[0]), layout.cols.indices(cell[1])
+    return rows.searchsorted(cols - offset).astype(np.int64, copy=False)
+
+
 @cython.final
 @cclass
 class Staircase:
@@ -39,12 +43,11 @@ class Staircase:
 
     height: Index
     side: Index
-    tops: cnp.ndarray  # each column's first row that belongs
+    tops: cnp.ndarray
 
     def __init__(self, layout: Layout, cell: Cell, offset: Index, side: Index) -> None:
-        rows, cols = layout.rows.indices(cell[0]), layout.cols.indices(cell[1])
-        self.height, self.side = len(rows), side
-        self.tops = rows.searchsorted(cols - offset).astype(np.int64, copy=False)
+        self.height, self.side = layout.rows.size(cell[0]), side
+        self.tops = column_tops(layout, cell, offset)
 
     def patches(self, rows: slice, cols: slice) -> tuple[Patches, Indices]:
         """Cover a local window that no column's top is above. Also gives those columns' tops.
@@ -65,16 +68,6 @@ class Staircase:
         patches: cnp.ndarray = np.empty((2 * stairs, 5), np.int64)
         count = _cover(tops, _words(edges), stairs, bottom - top, _words(patches)) if stairs else 0
         return patches[:count], window
-
-    def masked_patches(self) -> Iterator[tuple[slice, slice, NDArray[np.bool_] | None]]:
-        """Rows and columns, and the mask of the entries that belong, unless all do."""
-        patches, tops = self.patches(slice(None), slice(None))
-        for top, bottom, left, right, crossed in patches.tolist():
-            cols, full = slice(left, right), top + crossed
-            if crossed:
-                yield slice(top, full), cols, (np.arange(top, full) >= tops[cols, None]).T
-            if full < bottom:
-                yield slice(full, bottom), cols, None
 
 
 @cfunc

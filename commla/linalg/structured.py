@@ -124,8 +124,7 @@ def transform_triangle(
         C = _output(call, out, A.shape, keywords, A)
         A = call.apart(A, C)
     ends = (A, C) if lower else (A.T, C.T)
-    move = Move(*ends, keywords["alpha"], keywords["beta"])
-    transfer_lower(move, k if lower else -k)
+    transfer_lower(*ends, k if lower else -k, keywords["alpha"], keywords["beta"])
     return out
 
 

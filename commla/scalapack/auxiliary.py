@@ -20,7 +20,7 @@ def trmr2d(uplo: str, diag: str, A: MatrixView, B: MatrixView) -> None:
     A, B = (A, B) if uplo == "L" else (A.T, B.T)
     # Unlike in LAPACK, the part that is left out is always a triangle.
     m, n = A.shape
-    transfer_lower(Move(A, B), max(0, n - m) - (diag == "U"))
+    transfer_lower(A, B, max(0, n - m) - (diag == "U"))
 
 
 def lacpy(uplo: str, A: MatrixView, B: MatrixView) -> None:

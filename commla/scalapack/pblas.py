@@ -69,7 +69,7 @@ def geadd(alpha: complex, A: MatrixView, beta: complex, C: MatrixView) -> None:
 def tradd(uplo: str, alpha: complex, A: MatrixView, beta: complex, C: MatrixView) -> None:
     """C = alpha op(A) + beta C, in one trapezoid"""
     ends = (A, C) if uplo == "L" else (A.T, C.T)
-    transfer_lower(Move(*ends, alpha, beta), 0)
+    transfer_lower(*ends, 0, alpha, beta)
 
 
 def from_the_left(

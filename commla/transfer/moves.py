@@ -47,10 +47,12 @@ async def _transfer(moves: Sequence[Move], background: bint) -> None:
     if moves:
         context = moves[0].source.context
         resolved = context.resolved
-        schedule = _schedule(context, resolved)
+        schedule, panels = _schedule(context, resolved), []
         for move in moves:
+            panels += move.panels()
+        for move in panels:
             schedule.add(move)
-        if task := _carrying(context, resolved, schedule, moves, background):
+        if panels and (task := _carrying(context, resolved, schedule, panels, background)):
             await task
 
 

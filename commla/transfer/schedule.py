@@ -21,14 +21,16 @@ from cython import bint, cast, cclass, cfunc, declare
 from commla.backend import Array
 from commla.backend.base import Copy
 from commla.backend.copy import SOURCE, TARGET, as_slice, cut
+from commla.layout.axis import cut_up
 from commla.layout.layout import Cell
+from commla.layout.staircase import column_tops
 from commla.transfer.routes import Router
 from commla.transfer.view import MatrixView
 
-TRANSPOSED_SIDE = declare(
-    Index, 248
-)  # what is transposed on arrival is about square, and no power of 2
+# What is transposed on arrival is about square, and no power of 2.
+TRANSPOSED_SIDE = declare(Index, 248)
 IN_PLACE_BYTES = declare(Index, 4 << 10)  # less is copied sooner than found to need no copy
+PANELS, MIN_PANEL, MAX_PANEL = 32, 32, 256  # of a trapezoid, whose bytes grow by 1 / PANELS
 
 _by_place, _by_order = attrgetter("place"), attrgetter("order")
 
@@ -40,13 +42,16 @@ _by_place, _by_order = attrgetter("place"), attrgetter("order")
 class Move:
     """target = alpha source + beta target. A source in partial sums needs beta = 1.
 
-    A target in partial sums must start as zeros, since only one of its terms is written.
+    A target in partial sums must start as zeros, since only one of its terms is written. With a
+    `diagonal`, only the entries with `j <= i + diagonal` change; an upper trapezoid is the lower
+    one of the transposes.
     """
 
     source: MatrixView = declare(object, visibility="readonly")
     target: MatrixView = declare(object, visibility="readonly")
     alpha: Any = declare(object, visibility="readonly")
     beta: Any = declare(object, visibility="readonly")
+    diagonal: int | None = declare(object, visibility="readonly")
     # What each message needs of the two matrices, looked up once.
     backend: Any
     dtype: Any
@@ -55,21 +60,42 @@ class Move:
     is_transposing: bint
     sources: dict
     targets: dict
+    tops: dict  # of each target cell's columns
 
     def __init__(
-        self, source: MatrixView, target: MatrixView, alpha: Any = 1, beta: Any = 0
+        self,
+        source: MatrixView,
+        target: MatrixView,
+        alpha: Any = 1,
+        beta: Any = 0,
+        diagonal: Any = None,
     ) -> None:
         layout = source.layout
         if layout.shape != target.layout.shape or (layout.owners.partial and beta != 1):
             raise ValueError(f"cannot move {source} to {target}, with beta = {beta}")
         self.source, self.target, self.alpha, self.beta = source, target, alpha, beta
-        self.sources, self.targets = source.cells, target.cells
+        self.sources, self.targets, self.diagonal = source.cells, target.cells, diagonal
+
+    def panels(self) -> list[Move]:
+        """A trapezoid as block columns, which travel whole and take along little above it."""
+        (m, n), source, target = self.source.shape, self.source, self.target
+        if self.diagonal is None:
+            return [self]
+        full, end = max(0, min(n, self.diagonal)), min(n, m + self.diagonal)
+        moves = [Move(source[:, :full], target[:, :full], self.alpha, self.beta)] if full else []
+        for cols in cut_up(full, end, max(MIN_PANEL, min(MAX_PANEL, (end - full) // PANELS))):
+            panel = slice(cols.start - self.diagonal, m), cols
+            moves.append(Move(source[panel], target[panel], self.alpha, self.beta, 0))
+        return moves
 
     @cfunc
     def prepare(self) -> cython.void:
         self.backend, self.dtype = self.source.backend, self.source.dtype
         self.itemsize, self.row_major = self.dtype.itemsize, self.source.row_major
         self.is_transposing = self.row_major != cast(bint, self.target.row_major)
+        if self.diagonal is not None:
+            layout = self.target.layout
+            self.tops = {cell: column_tops(layout, cell, self.diagonal) for cell in self.targets}
 
 
 @cython.final
@@ -111,9 +137,10 @@ class Message:
 
     @cfunc
     def in_place(self, packed: Index) -> object:
-        if len(self.boxes) > 1 or self.nbytes < IN_PLACE_BYTES:
-            return None
         block: _Block = self.boxes[0][0]
+        # A trapezoid's source may be the other triangle of its target.
+        if len(self.boxes) > 1 or self.nbytes < IN_PLACE_BYTES or block.move.tops is not None:
+            return None
         _, top, bottom, left, right, _ = self.boxes[0]
         rows = as_slice(cut(block.rows, top, bottom, packed), 1 - packed)
         cols = as_slice(cut(block.cols, left, right, packed), 1 - packed)
@@ -132,7 +159,7 @@ class Message:
             shape = bottom - top, right - left
             box = move.backend.packed(buffer, offset, move.dtype, shape, move.row_major)
             rows, cols = cut(block.rows, top, bottom, TARGET), cut(block.cols, left, right, TARGET)
-            copies.append((number, move.sources[cell], box, rows, cols, 1, 0, False))
+            copies.append((number, move.sources[cell], box, rows, cols, 1, 0, False, None))
         move.backend.axpby(copies)
         self.boxes = []
 
@@ -151,7 +178,8 @@ class Message:
                 shape = bottom - top, right - left
                 box = move.backend.packed(buffer, offset, move.dtype, shape, move.row_major)
             rows, cols = cut(block.rows, top, bottom, packed), cut(block.cols, left, right, packed)
-            copies.append((number, box, move.targets[other], rows, cols, alpha, beta, conj))
+            tops = None if move.tops is None else move.tops[other]
+            copies.append((number, box, move.targets[other], rows, cols, alpha, beta, conj, tops))
         move.backend.axpby(copies)
         self.boxes = []
 

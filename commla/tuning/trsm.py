@@ -103,7 +103,7 @@ def plan_solve(job: Solve, machine: Machine) -> SolvePlan | SubstitutionPlan:
 
 
 def _choices(job: Solve, ranks: int) -> Iterator[Layout]:
-    """B stays; or it is dealt anew: to the triangle's rows, in whole columns or rows, or as usual."""
+    """B stays, or is dealt anew: like the triangle's rows, by columns, as usual, or by rows."""
     t, b, (n, columns) = job.t, job.b, job.b.shape
     if b.owners.is_one_each:
         yield b

@@ -7,7 +7,7 @@ import numpy as np
 from . import streams
 from .runtime import at
 
-BOX_WORDS = 14
+BOX_WORDS = 16
 
 
 class RawKernel:
@@ -30,14 +30,18 @@ class RawKernel:
     def _run(self, grid, words, count, conjugate, alpha, beta):
         tiles = 0
         for box in words[: count * BOX_WORDS].reshape(count, -1).tolist():
-            first_tile, m, n = box[:3]
+            first_tile, m, n, _, is_flipped, tops = box[:6]
             assert first_tile == tiles
             tiles += -(-m // self.tile) * -(-n // self.tile)
-            source, reads = _entries(words, box[4:9], m, n, self.source)
-            target, writes = _entries(words, box[9:], m, n, self.target)
+            source, reads = _entries(words, box[6:11], m, n, self.source)
+            target, writes = _entries(words, box[11:], m, n, self.target)
+            if tops:
+                height, width = (n, m) if is_flipped else (m, n)
+                belongs = np.arange(height)[:, None] >= words[tops : tops + width]
+                reads, writes = (x[belongs.T if is_flipped else belongs] for x in (reads, writes))
             values = source[reads].astype(np.result_type(source, target))
             values = values.conj() if conjugate else values
-            values = values if alpha == 1 else alpha * values
+            values = values if alpha == 1 else alpha * values if alpha else np.zeros_like(values)
             target[writes] = values + beta * target[writes] if beta else values
         assert grid == (tiles,)
 

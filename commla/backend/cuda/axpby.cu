@@ -13,7 +13,8 @@ typedef decltype(SOURCE_REAL() + TARGET_REAL()) Real;
 
 struct Axis { Word stride, indices; };
 struct Side { Word address; Axis fast, slow; };
-struct Box { Word first_tile, fast_size, slow_size, transposing; Side source, target; };
+// The fast axis is the rows, unless flipped. A staircase lists each column's first row at `tops`.
+struct Box { Word first_tile, fast_size, slow_size, transposing, flipped, tops; Side source, target; };
 
 struct Number { Real re, im; };
 
@@ -72,11 +73,14 @@ extern "C" __global__ void axpby(const Word* table, int count, int conjugate, do
     for (int pass = 0; pass < PASSES; ++pass) {
         const unsigned i = threadIdx.x, j = threadIdx.y + pass * (TILE / PASSES);
         if (top + i >= m || left + j >= n) continue;
+        const Word row = box.flipped ? left + j : top + i, column = box.flipped ? top + i : left + j;
+        if (box.tops && row < table[box.tops + column]) continue;
         Target* place = entry<Target>(table, target, top + i, left + j);
         Number value = widened(tile[j][i]);
         if (conjugate) value.im = -value.im;
         // CuPy compiles with -ftz, under which even a product with one would lose subnormals.
-        if (alpha_re != 1 || alpha_im != 0) value = times(value, alpha_re, alpha_im);
+        if (alpha_re == 0 && alpha_im == 0) value = {0, 0};
+        else if (alpha_re != 1 || alpha_im != 0) value = times(value, alpha_re, alpha_im);
         if (beta_re != 0 || beta_im != 0) {
             const Number kept = times(widened(*place), beta_re, beta_im);
             value = {value.re + kept.re, value.im + kept.im};

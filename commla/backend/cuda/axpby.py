@@ -15,7 +15,7 @@ from commla.backend.copy import SOURCE, TARGET, as_slice, size_of
 from commla.layout.axis import Indices, Runs, listed
 
 TILE, PASSES = 32, 4
-BOX_WORDS = 14
+BOX_WORDS = 16
 
 
 class _Axis(NamedTuple):
@@ -27,7 +27,7 @@ class _Axis(NamedTuple):
 
 def axpby(batch: list[Copy]) -> None:
     """Copies of one batch, none of them empty."""
-    _, source, target, _, _, alpha, beta, conj = batch[0]
+    _, source, target, _, _, alpha, beta, conj, _ = batch[0]
     table, tiles = _table(batch)
     scalars = map(np.float64, (alpha.real, alpha.imag, beta.real, beta.imag))
     _kernel(source.dtype, target.dtype)(
@@ -42,12 +42,15 @@ def _table(batch: list[Copy]) -> tuple[Indices, int]:
     words: list[int] = []
     lists: list[Indices] = []
     tiles, end = 0, BOX_WORDS * len(batch)
-    for _, source, target, rows, cols, *_ in batch:
+    for _, source, target, rows, cols, *_, tops in batch:
         reads, writes = _axes(source, rows, cols, SOURCE), _axes(target, rows, cols, TARGET)
-        if _runs_across(writes):  # the first axis is the target's fast one
+        if is_flipped := _runs_across(writes):  # the first axis is the target's fast one
             reads, writes = reads[::-1], writes[::-1]
         m, n = writes[0].size, writes[1].size
-        words += tiles, m, n, _runs_across(reads)
+        words += tiles, m, n, _runs_across(reads), is_flipped, 0 if tops is None else end
+        if tops is not None:
+            lists.append(listed(rows, TARGET).searchsorted(tops[listed(cols, TARGET)]))
+            end += len(lists[-1])
         tiles += -(-m // TILE) * -(-n // TILE)
         for array, axes in (source, reads), (target, writes):
             words.append(array.data.ptr + axes[0].start + axes[1].start)

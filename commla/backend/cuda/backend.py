@@ -190,7 +190,7 @@ class CudaBackend(Backend):
         if a.dtype.kind == "c":  # as in LAPACK, the diagonal's imaginary parts are not read
             block.diagonal().imag = 0
         info = self._libraries.potrf(block)
-        _copy_lower(block, a)
+        self.copy(block, a, tops=np.arange(len(a)))
         return info
 
     def lu(self, a: Array) -> tuple[Indices, int]:
@@ -218,12 +218,8 @@ class CudaBackend(Backend):
     def _move_rows(self, a: Array, sources: Indices, targets: Indices) -> None:
         rows = self.allocate((len(sources), a.shape[1]), a.dtype, row_major=not is_column_major(a))
         places, cols = np.arange(len(sources)), span(a.shape[1])
-        axpby([(0, a, rows, paired(sources, places), cols, 1, 0, False)])
-        axpby([(0, rows, a, paired(places, targets), cols, 1, 0, False)])
-
-
-def _copy_lower(source: Array, target: Array) -> None:
-    cupy.copyto(target, source, where=cupy.tri(len(target), dtype=bool))
+        axpby([(0, a, rows, paired(sources, places), cols, 1, 0, False, None)])
+        axpby([(0, rows, a, paired(places, targets), cols, 1, 0, False, None)])
 
 
 def _norm(piece: Array) -> float:
