@@ -132,6 +132,7 @@ def _matmul(
         return job, plan_matmul(job, machine, sides)
 
     job, plan = plan_within_limit(stage, planner)
+    # A dry run would take time for each round, of which a tight limit makes millions.
     a, b, c = working_layouts(plan.grid, *plan.axes)
     ends = [(job.a, a, plan.passes[0]), (job.b, b, plan.passes[1])]
     if plan.sums_in_nodes:  # each tile of C is shared out anew

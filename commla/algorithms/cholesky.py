@@ -30,9 +30,7 @@ def cholesky(
             failures = factor_on_grid(work, factor, place, plan) if place else []
         if out is not None and factor is not out:
             transfer_lower(factor, out)
-    none = A.shape[0] + 1
-    info = A.context.least(min(failures, default=none))
-    return out or factor, 0 if info == none else info
+    return out or factor, A.context.first(min(failures, default=None)) or 0
 
 
 def factor_on_grid(A: MatrixView, factor: MatrixView, place: Place, plan: FactorPlan) -> list[int]:

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from commla.algorithms.planning import slab_bytes, slabs
-from commla.backend import HOST
 from commla.layout.axis import Axis
 from commla.layout.layout import Layout, Owners
 from commla.runtime.tasks import finish
@@ -19,7 +18,7 @@ def apply(function: Callable[..., Any], operands: Sequence[Any], out: MatrixView
     if function is np.negative and getattr(operands[0], "dtype", out.dtype).kind == "f":
         # Before NumPy 2.6 it misreads an array of some strides, if out has a stride too.
         function, operands = np.multiply, [operands[0], -1]
-    if out.backend is not HOST and not out.row_major:  # CuPy walks an array by rows
+    if out.backend.walks_by_rows and not out.row_major:
         operands, out = [x.T if isinstance(x, MatrixView) else x for x in operands], out.T
     matrices = [x for x in operands if isinstance(x, MatrixView)]
     in_place = all(M.layout == out.layout and not M.conj for M in matrices if M.shape == out.shape)

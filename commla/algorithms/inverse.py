@@ -31,11 +31,11 @@ from commla.tuning.inverse import plan_sweep
 
 def first_zero_pivot(T: MatrixView) -> int:
     """LAPACK's `info`: the first zero on the diagonal, counted from one, or else zero."""
-    first = none = min(T.shape) + 1
+    zeros = []
     for array, i, j, positions in T.diagonal_entries():
         if not (values := array[i, j]).all():
-            first = min(first, int(positions[T.backend.to_host(values) == 0][0]) + 1)
-    return T.context.least(first) % none
+            zeros.append(int(positions[T.backend.to_host(values) == 0][0]) + 1)
+    return T.context.first(min(zeros, default=None)) or 0
 
 
 @phase("inverse")
@@ -71,7 +71,7 @@ def invert_from_lu(LU: MatrixView, order: Indices) -> None:
     with _panels(LU, forward=False) as panels:
         for k in panels:
             # X1 = (Y1 - X2 L21) L11^-1, where Y1 is this block column of U^-1
-            X1, L1, width = LU[:, k], LU[k.start :, k].temporary_copy(), k.stop - k.start
+            X1, L1, width = LU[:, k], LU[k.start :, k].copy(temporary=True), k.stop - k.start
             scale_lower(X1, 0, -k.start - 1)
             matmul(LU[:, k.stop :], L1[width:], X1, -1, 1)
             solve_triangular([Triangle(L1[:width].T, lower=False, unit=True)], X1.T)
@@ -83,7 +83,7 @@ def _block_row_of_inverse(triangle: Triangle, k: slice) -> MatrixView:
     """X1 = T11^-1 [B10, I], and then [B20, B21] -= T21 X1; B has replaced T's earlier columns."""
     T, lower, unit = triangle
     known, rest = np.s_[: k.stop, k.stop :] if lower else np.s_[k.start :, : k.start]
-    X1, T21 = T[k, known].temporary_copy(), T[rest, k].temporary_copy()
+    X1, T21 = T[k, known].copy(temporary=True), T[rest, k].copy(temporary=True)
     X11 = X1[:, k] if lower else X1[:, : k.stop - k.start]
     X11.scale(0)
     fill_diagonal(X11, 1)
@@ -97,7 +97,7 @@ def _adjoint_times_lower(L: MatrixView) -> None:
     """L = L^H L, in the lower triangle alone: the sum of R^H R over its block rows R."""
     with _panels(L, forward=True, narrow=True) as panels:
         for k in panels:
-            R = L[k, : k.stop].temporary_copy()
+            R = L[k, : k.stop].copy(temporary=True)
             zero_above(R[:, k])
             scale_lower(L[k, : k.stop], 0, k.start)
             _add_gram(R, L[: k.stop, : k.stop])

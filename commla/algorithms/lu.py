@@ -42,7 +42,7 @@ def lu(
         elif out is not None and assembled.layout != out.layout:
             # A column depends on no other, so a copy of a few at a time suffices.
             for k in column_slabs(out, plan.panel_bytes):
-                finish(transfer(Move(assembled[:, k].temporary_copy(), out[:, k])))
+                finish(transfer(Move(assembled[:, k].copy(temporary=True), out[:, k])))
     return out or assembled, swaps, mask.info
 
 

@@ -15,7 +15,6 @@ from commla.algorithms.trapezoid import (
     transfer_lower,
 )
 from commla.algorithms.update import LowerUpdate
-from commla.backend import HOST
 from commla.layout.constructors import default_layout
 from commla.layout.layout import Layout
 from commla.runtime.tasks import Work, finish, look_ahead, perform
@@ -115,7 +114,7 @@ def _add_lower_products(
 ) -> None:
     """Each round multiplies panels of A and B^H while the next round's are on their way."""
     # A cell that is symmetric itself goes to syrk, which writes nothing above the diagonal.
-    by_syrk = len(terms) == 1 and C.backend is HOST and bool(C.cells) and _is_on_diagonal(C)
+    syrk = C.backend.syrk if len(terms) == 1 and C.cells and _is_on_diagonal(C) else None
     lower = LowerUpdate(C, plan.stair) if C.cells else None
 
     async def panels(term: Term, layouts: tuple[Layout, Layout]) -> Term:
@@ -129,10 +128,9 @@ def _add_lower_products(
     def product(alpha: complex, a: MatrixView, b: MatrixView, beta: complex) -> Work:
         if lower is None:
             return []
-        if not by_syrk:
+        if not syrk:
             return lower.add(a.local, b.local, 0, 0, alpha, beta, a.conj, b.conj)
-        syrk = partial(HOST.syrk, a.local, C.local, alpha, beta, hermitian=conjugate, conj=a.conj)
-        return [syrk]
+        return [partial(syrk, a.local, C.local, alpha, beta, hermitian=conjugate, conj=a.conj)]
 
     rounds = (panels(term, layouts) for term in terms for layouts in plan.rounds())
     with pipeline(C.context):

@@ -44,7 +44,7 @@ def product_pieces(
     n: Index = c.shape[1]
     if not (m and n):
         return []
-    if backend is not HOST or max(m, n) < MIN_OFFLOADED_SIDE:  # a GPU runs while the host polls
+    if backend.is_asynchronous or max(m, n) < MIN_OFFLOADED_SIDE:
         return [partial(backend.gemm, a, b, c, alpha, beta, conj_a, conj_b)]
     if is_offloaded(m, n, a.shape[1]):
         gemm, limit = cuda_backend().offloaded_gemm, current_options().memory_limit

@@ -3,7 +3,6 @@
 from typing import Literal
 
 from commla.algorithms.planning import allocating, plan_within_limit
-from commla.backend import HOST
 from commla.layout.grid import GridShape
 from commla.layout.layout import Layout
 from commla.runtime.options import current_options
@@ -61,13 +60,13 @@ def prepare(
 
 def _zeros(A: MatrixView, layout: Layout, row_major: bool, is_temporary: bool) -> MatrixView:
     cells = layout.owners.cells(A.context.rank)
-    if is_temporary and cells and A.backend is HOST:
+    if is_temporary and cells:
         m, n = layout.cell_shape(cells[0])
         m, n = (n, m) if row_major else (m, n)
         if m * n * A.dtype.itemsize < MAX_KEPT_BYTES:
-            shape = HOST.padded_height(m, A.dtype), n
-            array = A.context.workspace.temporary(HOST, shape, A.dtype, False)
+            shape = A.backend.padded_height(m, A.dtype), n
+            array = A.context.workspace.temporary(A.backend, shape, A.dtype, False)
             array.fill(0)
             cell = array[:m].T if row_major else array[:m]
-            return MatrixView(A.context, HOST, layout, A.dtype, {cells[0]: cell}, row_major)
+            return MatrixView(A.context, A.backend, layout, A.dtype, {cells[0]: cell}, row_major)
     return A.new(layout, row_major=row_major, zeroed=True, padded=True)

@@ -4,7 +4,7 @@ Every kernel works in place, on views of either order.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any, SupportsInt
 
@@ -37,6 +37,8 @@ class Backend(ABC):
     xp: Any  # the array module, for what needs no kernel of its own
     strip_entries: int  # of the pieces in which a large array is given to `xp`
     message_bytes: int  # the best size for a message
+    is_asynchronous: bool  # whether its kernels run while Python goes on, and polls MPI
+    walks_by_rows: bool  # whether `xp` takes an array row by row, whatever its order
 
     def allocate(
         self,
@@ -55,6 +57,10 @@ class Backend(ABC):
     @abstractmethod
     def _columns(self, shape: tuple[int, int], dtype: DType, zeroed: bool, padded: bool) -> Array:
         """A new column-major array."""
+
+    def padded_height(self, m: int, dtype: DType) -> int:
+        """The leading dimension that suits the caches."""
+        return m
 
     def buffer(self, nbytes: int) -> Array:
         """Raw memory for messages."""
@@ -214,6 +220,9 @@ class Backend(ABC):
                 total = self.allocate((crossed, right - left), c.dtype)
                 self.gemm(a[rows], b[:, cols], total, alpha, 0, conj_a, conj_b)
                 self.copy(total, c[rows, cols], 1, beta, False, tops[cols] - top)
+
+    syrk: Callable[..., None] | None = None
+    """c = alpha a a^H + beta c in the lower triangle, if the backend has a kernel for that."""
 
     @abstractmethod
     def solve_triangular(

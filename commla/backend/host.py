@@ -18,11 +18,31 @@ ALIASING_STRIDE, CACHE_LINE = 512, 64  # bytes
 RECYCLED_BYTES = 31 << 20
 
 
+def _syrk(
+    a: Array, c: Array, alpha: complex, beta: complex, *, hermitian: bool, conj: bool
+) -> None:
+    """c = alpha a a^H + beta c, or with a^T, in the lower triangle alone, with a conjugated."""
+    (n, k), uplo = a.shape, b"L"
+    if n == 0:
+        return
+    if k == 0:  # BLAS takes no leading dimension of zero
+        a, k = np.zeros((n, 1), c.dtype), 1
+    if not is_column_major(c):  # (a a^H)^T is the same product of a's conjugate
+        uplo, c, conj = b"U", c.T, conj != hermitian
+    is_herk = hermitian and c.dtype.kind == "c"
+    op, x = operand(a, conj)
+    if c.dtype.kind == "c" and op == (b"T" if hermitian else b"C"):  # BLAS has no such form
+        op, x = b"N", np.asfortranarray(a.conj() if conj else a)
+    name = "herk" if is_herk else "syrk"  # herk reads only the real parts of its scalars
+    blas.call(name, c.dtype, uplo, op, n, k, complex(alpha), x, complex(beta), c)
+
+
 class HostBackend(Backend):
     device = "cpu"
     xp = np
     strip_entries = 1 << 15  # small enough for a few temporaries to stay in cache
     message_bytes = 512 << 10  # stays in cache between packing and sending
+    is_asynchronous = walks_by_rows = False
 
     def __init__(self) -> None:
         # glibc returns every large block to the system, and faults its pages in again for the
@@ -32,6 +52,7 @@ class HostBackend(Backend):
     axpby = staticmethod(copy.axpby)
     flat = staticmethod(copy.flat)
     gemm_lower = staticmethod(gemm.gemm_lower)
+    syrk = staticmethod(_syrk)
     gemm = staticmethod(gemm.gemm)
     solve_triangular = staticmethod(triangles.solve)
     lu = staticmethod(getrf.lu)
@@ -77,24 +98,6 @@ class HostBackend(Backend):
 
     def frobenius_norm(self, a: Array) -> float:
         return math.hypot(*(_vector_norm(a[strip].ravel("K")) for strip in self.strips(a)))
-
-    def syrk(
-        self, a: Array, c: Array, alpha: complex, beta: complex, *, hermitian: bool, conj: bool
-    ) -> None:
-        """c = alpha a a^H + beta c, or with a^T, in the lower triangle alone, with a conjugated."""
-        (n, k), uplo = a.shape, b"L"
-        if n == 0:
-            return
-        if k == 0:  # BLAS takes no leading dimension of zero
-            a, k = np.zeros((n, 1), c.dtype), 1
-        if not is_column_major(c):  # (a a^H)^T is the same product of a's conjugate
-            uplo, c, conj = b"U", c.T, conj != hermitian
-        is_herk = hermitian and c.dtype.kind == "c"
-        op, x = operand(a, conj)
-        if c.dtype.kind == "c" and op == (b"T" if hermitian else b"C"):  # BLAS has no such form
-            op, x = b"N", np.asfortranarray(a.conj() if conj else a)
-        name = "herk" if is_herk else "syrk"  # herk reads only the real parts of its scalars
-        blas.call(name, c.dtype, uplo, op, n, k, complex(alpha), x, complex(beta), c)
 
     def multiply_triangular(
         self, t: Array, b: Array, *, lower: bool, unit: bool = False, conj: bool = False

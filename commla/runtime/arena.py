@@ -28,7 +28,7 @@ FromAll = Callable[[Any], list[Any]]  # every rank's object
 
 
 class Arena:
-    """Each rank has `slots` buffers, which it alone writes and its neighbours read."""
+    """Each rank has `slots` buffers, which it fills and its neighbours read."""
 
     def __init__(self, memory: mmap.mmap, ranks: tuple[int, ...], rank: int) -> None:
         parts = np.frombuffer(memory, np.uint8).reshape(len(ranks), -1, MAX_CHUNK_BYTES)

@@ -11,13 +11,13 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
-from commla.backend import gemm
 from commla.layout.topology import Topology
-from commla.runtime import finalize, node
+from commla.runtime import finalize
 from commla.runtime.arena import Arena
+from commla.runtime.members import Links, Members, join
 from commla.runtime.mpi import MPI, Comm, require_matching_launcher
 from commla.runtime.options import Options, current_options
-from commla.runtime.partners import WAS_INTERRUPTED, Partners
+from commla.runtime.partners import WAS_INTERRUPTED
 from commla.runtime.reservation import Reservation
 from commla.runtime.tasks import completion, finish, keep_for_ever, wait
 from commla.runtime.workspace import Budget, BufferPool, Workspace
@@ -26,6 +26,7 @@ T = TypeVar("T")
 
 DEFAULT_MEMORY_SHARE = 0.5
 ARENA_BYTES_PER_RANK = 32 << 10
+NO_INDEX = 1 << 62
 
 
 @dataclass(slots=True)
@@ -43,7 +44,7 @@ class ResolvedOptions:
 
 
 class Context:
-    """A private duplicate of a user's communicator, with what is known about its ranks."""
+    """Some ranks, and what commla keeps for their matrices on one device."""
 
     device = "cpu"
     gpus: Context | None = None  # the same ranks, for matrices on GPUs
@@ -51,38 +52,22 @@ class Context:
     planned_moves: list[Any] | None = None  # a dry run collects their layouts and item sizes
     _resolved: ResolvedOptions | None = None
 
-    def __init__(self, user_comm: Comm, call: str) -> None:
-        require_matching_launcher()
-        self.user_comm = user_comm
-        self.comm, for_partners = _duplicates(user_comm, call)
-        self.rank, self.size = self.comm.rank, self.comm.size
-        on_node = MPI.Intracomm(self.comm.Split_type(MPI.COMM_TYPE_SHARED))
-        ranks, cores = zip(*on_node.allgather((self.rank, node.cores())), strict=True)
-        on_node.Free()
-        threads = node.share_out_threads(node.ranks_on_my_cores(cores), len(ranks))
-        gemm.configure(threads == 1, node.favours_small_products())
-        mine = min(ranks), threads, node.memory_share(len(ranks))
-        everyone = self.comm.allgather((*mine, node.take_blas_buffers(), finalize.is_possible()))
-        leaders, all_threads, shares, have_blas, say_farewell = zip(*everyone, strict=True)
-        if not all(have_blas):
-            self.comm.Free()
-            for_partners.Free()
-            raise MemoryError(
-                f"BLAS needs {node.BLAS_BUFFER_BYTES >> 20} MiB of address space for its buffers, "
-                f"and rank {have_blas.index(False)} has less: raise its limit (ulimit -v)"
-            )
-        self.partners = Partners(for_partners, all(say_farewell))
-        finalize.owe(self.partners)
-        self.threads: int = min(all_threads)
-        self.default_memory_limit = int(DEFAULT_MEMORY_SHARE * min(shares))
-        self.total_memory: int = sum(shares)
-        self.node_leader, self.rank_in_node = min(ranks), ranks.index(self.rank)
-        self.pool, self.reservation, self.workspace = BufferPool(), Reservation(), Workspace()
+    def __init__(self, members: Members, links: Links | None, host: Context | None = None) -> None:
+        """A dry run has no links. The context for another device shares its `host`'s accounts."""
+        self.members, self.links, self.host = members, links, host or self
+        self.rank, self.size, self.threads = members.rank, len(members.leaders), members.threads
+        if links:
+            self.user_comm, self.comm, self.partners = links
+        self.default_memory_limit = int(DEFAULT_MEMORY_SHARE * min(members.memory_shares))
+        self.total_memory = sum(members.memory_shares)
+        self.node_leader = members.leaders[self.rank]
+        self.pool = BufferPool()
+        self.reservation: Reservation = host.reservation if host else Reservation()
+        self.workspace: Workspace = host.workspace if host else Workspace()
         self.agreed: dict[object, Any] = {}  # small calls that have been checked before
         self.arena: Arena | None = None
         # The first matrix of this size makes the nodes share memory.
         self.arena_bytes: float = ARENA_BYTES_PER_RANK * self.size
-        self._leaders: tuple[int, ...] = leaders
 
     @staticmethod
     def of(comm: Comm | None, call: str = "their first call") -> Context:
@@ -94,7 +79,8 @@ class Context:
             raise ValueError("comm is null or has been freed")
         context: Any = comm.Get_attr(_attribute_key())
         if context is None:
-            context = Context(comm, call)
+            require_matching_launcher()
+            context = Context(*join(comm, _duplicates(comm, call)))
             comm.Set_attr(_attribute_key(), context)
         elif context is WAS_INTERRUPTED:
             raise ValueError(WAS_INTERRUPTED)
@@ -109,13 +95,8 @@ class Context:
         return Context.of(MPI.COMM_SELF)
 
     @property
-    def host(self) -> Context:
-        """The context of these ranks' matrices in host memory."""
-        return self
-
-    @property
     def is_alive(self) -> bool:
-        return bool(self.comm)
+        return bool(self.host.comm)
 
     @property
     def resolved(self) -> ResolvedOptions:
@@ -147,7 +128,7 @@ class Context:
 
     def _topology(self, options: Options) -> Topology:
         per_node = options.ranks_per_node
-        nodes = np.arange(self.size) // per_node if per_node else np.array(self._leaders)
+        nodes = np.arange(self.size) // per_node if per_node else self.members.leaders
         return Topology(nodes, options.tiers, options.machine)
 
     def _chunk_bytes(self, memory_limit: int) -> int:
@@ -157,11 +138,15 @@ class Context:
         if not self.host.is_in_one_step:
             self.partners.begin_step()
 
-    def least(self, value: int) -> int:
-        """Of the ranks' integers."""
+    def barrier(self) -> None:
+        self.first(None)
+
+    def first(self, index: int | None) -> int | None:
+        """The lowest of the ranks' indices; None if none has one."""
         if self.size == 1:
-            return value
-        return -self.partners.meet(None, (-value, 0, 0, 0, 0))[0]
+            return index
+        least = -self.partners.meet(None, (-NO_INDEX if index is None else -index, 0, 0, 0, 0))[0]
+        return None if least == NO_INDEX else least
 
     def allreduce(self, values: NDArray[Any], operation: str) -> NDArray[Any]:
         """The "sum", "max" or "min" of a small host array over all ranks."""

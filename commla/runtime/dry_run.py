@@ -12,23 +12,19 @@ from numpy.typing import NDArray
 
 from commla.layout.topology import Topology
 from commla.runtime.context import Context
+from commla.runtime.members import Members
 from commla.runtime.options import Options
-from commla.runtime.reservation import Reservation
-from commla.runtime.workspace import Workspace
 
 OUTSIDER = -1
 WHOLE = 1 << 60  # bytes in a message, so that none is cut
 
 
 class DryRun(Context):
-    arena_bytes = math.inf
     relays_once, short_bytes = False, 0
 
     def __init__(self, topology: Topology, threads: int, memory_limit: int) -> None:
-        self.rank, self.size, self.threads = OUTSIDER, topology.ranks, threads
-        self.default_memory_limit = memory_limit
-        self.reservation, self.workspace = Reservation(), Workspace()
-        self.planned_moves = []
+        super().__init__(Members(OUTSIDER, range(topology.ranks), threads, [memory_limit]), None)
+        self.arena_bytes, self.planned_moves = math.inf, []
         self.sent_bytes = 0
         self.received: list[tuple[int, int]] = []  # each message's sender and bytes
         self._given = topology
@@ -63,8 +59,8 @@ class DryRun(Context):
     def begin_step(self) -> None:
         pass
 
-    def least(self, value: int) -> int:
-        return value
+    def first(self, index: int | None) -> int | None:
+        return index
 
     async def broadcast(self, values: NDArray[Any], root: int) -> None:
         pass

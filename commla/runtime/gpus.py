@@ -7,14 +7,14 @@ import os
 from collections import Counter
 from collections.abc import Mapping
 from functools import cache
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from commla.backend import Backend, backend_for, cuda_backend
 from commla.runtime.agreement import Agreement
 from commla.runtime.context import DEFAULT_MEMORY_SHARE, Context
 from commla.runtime.mpi import MPI, library_version
 from commla.runtime.options import TRANSPORTS, current_options
-from commla.runtime.workspace import Budget, BufferPool
+from commla.runtime.workspace import Budget
 
 if TYPE_CHECKING:
     from commla.backend.cuda.nccl import Communicator
@@ -40,24 +40,15 @@ class GpuContext(Context):
 
     def __init__(self, host: Context) -> None:
         """Local, so that a rank without a GPU can fail alone. `connect` completes it."""
-        self._host = host
-        self.gpu = cuda_backend(rank_in_node=host.rank_in_node)
+        super().__init__(host.members, host.links, host)
+        rank_in_node = host.members.leaders[: host.rank].count(host.node_leader)
+        self.gpu = cuda_backend(rank_in_node=rank_in_node)
         self.default_memory_limit = int(DEFAULT_MEMORY_SHARE * self.gpu.memory_bytes)
-        self.pool = BufferPool()
         self.devices: list[Device] = []
         self.transports: list[str] = []  # those known to work, the best last
         self._obstacles: dict[str, str] = {}
         self._pinned: PinnedPool | None = None
         self._nccl: Communicator | None = None
-
-    if not TYPE_CHECKING:
-
-        def __getattr__(self, name: str) -> Any:
-            return getattr(self._host, name)
-
-    @property
-    def host(self) -> Context:
-        return self._host
 
     def meet(self) -> None:
         """Collective. Learn which ranks share a GPU, and which transports all can use."""

@@ -120,7 +120,7 @@ def look_ahead(task: Task[T], work: Work, backend: Backend = HOST) -> T:
     MPI moves data only inside its calls, so the task gets a turn after every piece. A GPU takes
     all the pieces at once, and runs the task's kernels beside them.
     """
-    if backend is not HOST and backend.device != HOST.device:
+    if backend.is_asynchronous:
         with cuda_backend().beside(work):
             return finish(task)
     pieces = iter(work)

@@ -2,7 +2,7 @@
 
 import math
 
-from commla.backend import HOST, Backend
+from commla.backend import HOST, Array, Backend
 from commla.runtime.arena import MIN_SLOTS, Arena
 from commla.runtime.context import Context
 from commla.runtime.gpus import GpuContext, connect
@@ -27,6 +27,14 @@ def transport_for(context: Context, backend: Backend, nbytes: int) -> Transport 
         if context.arena:
             resolved.transport.share(context.arena)
     return resolved.transport
+
+
+def common_memory(context: Context) -> list[Array] | None:
+    """Each rank's part of the arena, if all share one. No transfer may be under way."""
+    arena, room, near = context.arena, _shared_bytes(context), context.resolved.neighbours
+    if not (arena and room and len(near) == len(arena.slots_of) == context.size):
+        return None
+    return [slots.reshape(-1)[:room] for slots in arena.slots_of.values()]
 
 
 def _shared_bytes(context: Context) -> int:

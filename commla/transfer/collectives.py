@@ -8,13 +8,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from commla.backend import Array, Backend
+from commla.backend import HOST, Array, Backend
+from commla.layout.axis import cut_up
 from commla.runtime import traffic
 from commla.runtime.context import Context
 from commla.runtime.mpi import MPI
 from commla.runtime.tasks import finish
 from commla.runtime.workspace import Budget
-from commla.transfer.choice import transport_for
+from commla.transfer.choice import common_memory, transport_for
 from commla.transfer.collective_steps import Collective, Role, Route, Span, plan_collective
 from commla.transfer.moves import pipeline
 
@@ -30,6 +31,10 @@ def run(
     vectors = _Vectors(x, work, getattr(backend.xp, UFUNCS[op]))
     context.partners.begin_step()  # one for all, as ranks may differ in how many they take
     with pipeline(context):
+        is_local = job.name == "allreduce" and job.algorithm == "shared" and backend is HOST
+        if is_local and (memory := common_memory(context)):
+            _allreduce_in(memory, context, vectors)
+            return
         for routes in plan_collective(job, context.rank, context.topology, chunk_bytes):
             schedule = _Schedule(routes, vectors, chunk_bytes // work.itemsize)
             finish(transport.carry(schedule.outgoing(), schedule.incoming(), False))
@@ -39,6 +44,36 @@ class _Vectors(NamedTuple):
     x: Array
     work: Array
     ufunc: Any
+
+
+def _allreduce_in(memory: list[Array], context: Context, vectors: _Vectors) -> None:
+    """Each rank lays out a stretch of its vector, and turns its own piece of every one into sums.
+
+    A cache line then goes to another core and back, where messages would also hand it over empty.
+    """
+    (x, work, ufunc), rank, ranks = vectors, context.rank, context.size
+    boards = [part.view(work.dtype) for part in memory]
+    mine, peers = boards[rank], [(rank + shift) % ranks for shift in range(1, ranks)]
+    width = ranks * min(len(mine) // ranks, HOST.message_bytes // work.itemsize)
+    for stretch in cut_up(0, len(work), width):
+        terms, sums = x[stretch], work[stretch]
+        own = slice(rank * len(sums) // ranks, (rank + 1) * len(sums) // ranks)
+        others = slice(own.start), slice(own.stop, len(sums))
+        for part in others:
+            mine[part] = terms[part]
+        context.barrier()
+        total = terms[own]
+        for peer in peers:
+            total = ufunc(total, boards[peer][own], out=boards[peer][own])
+        for peer in peers[:-1]:
+            boards[peer][own] = total
+        sums[own] = total
+        context.barrier()
+        for part in others:
+            sums[part] = mine[part]
+        # As many bytes as messages would carry: the terms for the others, and these sums.
+        traffic.record(sums.nbytes - total.nbytes, peers[:1], context.resolved.neighbours)
+        traffic.record(total.nbytes, peers, context.resolved.neighbours)
 
 
 class _Message:

@@ -154,20 +154,12 @@ class MatrixView:
             padded=padded,
         )
 
-    def temporary(self, layout: Layout, dtype: Any = None, row_major: Any = None) -> MatrixView:
-        """Another matrix, for the present call alone. By default of this type and order."""
+    def temporary(self, layout: Layout, dtype: Any = None) -> MatrixView:
+        """Another matrix in this order, for the present call alone."""
         view = self.holding(layout, {})
         view.dtype, view.conj = self.dtype if dtype is None else dtype, False
-        view.row_major = self.row_major if row_major is None else row_major
         for cell in layout.owners.cells(self.context.rank):
             view.cells[cell] = view.panel(*layout.cell_shape(cell))
-        return view
-
-    def temporary_copy(self) -> MatrixView:
-        view: MatrixView = self.temporary(self.layout)
-        view.conj = self.conj
-        for cell, array in self.cells.items():
-            self.backend.copy(array, view.cells[cell])
         return view
 
     def panel(self, height: int, width: int) -> Array:
@@ -175,14 +167,16 @@ class MatrixView:
         workspace = self.context.workspace
         return workspace.temporary(self.backend, (height, width), self.dtype, self.row_major)
 
-    def copy(self, row_major: Any = None) -> MatrixView:
-        """The same arrays in new memory, in their order or in another."""
-        order, backend = self.row_major if row_major is None else row_major, self.backend
-        cells = {}
+    def copy(self, *, temporary: bint = False) -> MatrixView:
+        """The same arrays in other memory."""
+        cells, backend = {}, self.backend
         for cell, array in self.cells.items():
-            cells[cell] = backend.allocate(array.shape, self.dtype, row_major=order)
+            if temporary:
+                cells[cell] = self.panel(*array.shape)
+            else:
+                cells[cell] = backend.allocate(array.shape, self.dtype, row_major=self.row_major)
             backend.copy(array, cells[cell])
-        return MatrixView(self.context, backend, self.layout, self.dtype, cells, order, self.conj)
+        return self.holding(self.layout, cells)
 
     def scale(self, factor: Any) -> None:
         for array in self.cells.values():

@@ -12,7 +12,7 @@ from commla.layout.grid import Grid
 from commla.layout.layout import Layout, Owners
 from commla.runtime.context import Context
 from commla.runtime.mpi import MPI
-from commla.runtime.tasks import finish
+from commla.runtime.tasks import finish, wait
 from commla.transfer.moves import Move, pipeline, transfer
 from commla.transfer.team import on_grid
 from commla.transfer.view import MatrixView, allocate
@@ -57,7 +57,7 @@ def _seconds(context: Context, work: Callable[[], object]) -> float:
     """The slowest rank's, in the median run."""
     times = np.zeros(REPEATS)
     for run in range(REPEATS):
-        context.least(0)  # to start together
+        context.barrier()
         start = MPI.Wtime()
         work()
         times[run] = MPI.Wtime() - start
@@ -99,7 +99,7 @@ def _latency(context: Context, one: int, other: int) -> float:
     context.begin_step()
     for _ in range(EXCHANGES if rank in (one, other) else 0):
         start = MPI.Wtime()
-        for operation in (comm.Send, comm.Recv) if rank == one else (comm.Recv, comm.Send):
-            operation(bytearray(), one + other - rank)
+        for operation in (comm.Isend, comm.Irecv) if rank == one else (comm.Irecv, comm.Isend):
+            wait([operation(bytearray(), one + other - rank)])
         times.append(MPI.Wtime() - start)
     return context.from_root(median(times) / 2, one)

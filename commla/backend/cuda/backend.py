@@ -43,6 +43,7 @@ class CudaBackend(Backend):
     xp = cupy
     strip_entries = 1 << 23
     message_bytes = 16 << 20  # takes far longer to cross a bus than Python takes to send it
+    is_asynchronous = walks_by_rows = True
 
     nccl = nccl
     PinnedPool = staging.PinnedPool
