@@ -2,6 +2,7 @@
 
 from typing import SupportsInt
 
+from commla.algorithms.layers import deal_out, keep_columns
 from commla.algorithms.trapezoid import transfer_lower
 from commla.algorithms.update import LowerUpdate
 from commla.algorithms.working_copy import prepare
@@ -14,7 +15,7 @@ from commla.runtime.tasks import Work, finish, look_ahead, perform, urgent
 from commla.transfer.moves import Move, fetch, pipeline
 from commla.transfer.team import Place, on_grid
 from commla.transfer.view import MatrixView
-from commla.tuning.factor import FactorPlan
+from commla.tuning.factor import FactorPlan, Seats
 
 
 @phase("cholesky")
@@ -48,6 +49,17 @@ def factor_on_grid(A: MatrixView, factor: MatrixView, place: Place, plan: Factor
         L, M = L[top - len(a) + len(L) :], M[left - a.shape[1] + len(M) :][: right - left]
         return trailing.add(L, M.T, top, left, -1, 1, False, True)
 
+    async def share_adjoint(k: slice, L21: Array, M21: Array) -> None:
+        """Each grid row sends down the columns those rows of L that they need as M."""
+        shares = cols.sliced(k.stop, n).intersect(j, rows.sliced(k.stop, n), False)
+        messages = place.column.nothing()
+        for source, runs in shares:
+            messages += place.column.broadcast(L21 if source == i else M21, source, runs)
+        await messages
+        for source, runs in shares:
+            if source == i:
+                backend.copy_rows(L21, M21, runs)
+
     async def factor_panel(k: slice, L21: Array, M21: Array) -> None:
         """One block column, where it lies."""
         p, q = plan.owner(k)
@@ -67,14 +79,7 @@ def factor_on_grid(A: MatrixView, factor: MatrixView, place: Place, plan: Factor
             backend.copy(A21, L21)
         else:
             await place.row.broadcast(L21, q)
-        shares = cols.sliced(k.stop, n).intersect(j, rows.sliced(k.stop, n), False)
-        messages = place.column.nothing()
-        for source, runs in shares:
-            messages += place.column.broadcast(L21 if source == i else M21, source, runs)
-        await messages
-        for source, runs in shares:
-            if source == i:
-                backend.copy_rows(L21, M21, runs)
+        await share_adjoint(k, L21, M21)
 
     async def factor_batch(K: slice) -> tuple[Array, Array]:
         """Without layers: panel by panel, each after the updates of those before it."""
@@ -92,22 +97,32 @@ def factor_on_grid(A: MatrixView, factor: MatrixView, place: Place, plan: Factor
         return L, M
 
     async def factor_sum(K: slice) -> tuple[Array, Array]:
-        """With layers: as one panel, summed onto ranks that solve it. Each layer gets a slice."""
+        """With layers: as one panel, of which each layer gets a slice."""
+        solvers, slices = plan.column_solvers(K, n - K.stop), plan.slices(K.stop - K.start)
+        L = A.panel(len(a) - rows.below(i, K.stop), slices.size(place.layer))
+        M = A.panel(a.shape[1] - cols.below(j, K.stop), L.shape[1])
+        L21, stores = None, []
+        if j in plan.holders(K):
+            L11, L21 = await solve_sum(K, solvers)
+            stores = [Move(L11, factor[K, K])]
+        await deal_out(L21, L, solvers, place, plan, also=stores)
+        await share_adjoint(K, L, M)
+        keep_columns(L, factor, K, slices, place.layer)
+        return L, M
+
+    async def solve_sum(K: slice, solvers: Seats) -> tuple[MatrixView, MatrixView]:
+        """The panel is summed onto ranks that solve it."""
         A11, A21 = A[K, K], A[K.stop :, K]
-        solvers = plan.column_solvers(A21.layout, K)
-        team = place.team(solvers.ranks[:, 0].tolist())
-        L11, L21 = await fetch((A11, whole(A11.shape, (solvers.ranks.item(0),))), (A21, solvers))
+        layout = plan.on_solvers(A21.layout, solvers)
+        team = place.team(layout.ranks[:, 0].tolist())
+        L11, L21 = await fetch((A11, whole(A11.shape, (layout.ranks.item(0),))), (A21, layout))
         if L11.cells:
             infos.append((K.start, backend.cholesky(L11.local)))
         if team and K.stop < n:
             T = L11.local if L11.cells else A.panel(*A11.shape)
             await team.broadcast(T, 0)
             backend.solve_triangular(T, L21.local.T, lower=True, conj=True)
-        (L,) = await fetch((L21, plan.left(A21.layout)), background=True)
-        stores = Move(L11, factor[K, K]), Move(L, factor[K.stop :, K])
-        beside = plan.right(cols.sliced(K.stop, n), L.shape[1])
-        (MT,) = await fetch((L.T, beside), also=stores, background=True)
-        return L.local, MT.local.T
+        return L11, L21
 
     batches, factor_columns = plan.batches(), factor_sum if plan.layered else factor_batch
     if batches:

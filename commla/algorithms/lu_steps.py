@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from commla.algorithms import pivoting
+from commla.algorithms.layers import deal_out, keep_columns
 from commla.algorithms.row_mask import PivotRows, RowMask
 from commla.backend import Array
 from commla.layout.axis import Axis, paired
@@ -14,7 +15,7 @@ from commla.runtime.tasks import urgent
 from commla.transfer.moves import Move, fetch, transfer
 from commla.transfer.team import Place
 from commla.transfer.view import MatrixView
-from commla.tuning.factor import FactorPlan
+from commla.tuning.factor import FactorPlan, Seats
 
 
 class Steps(ABC):
@@ -146,46 +147,59 @@ class LayeredSteps(Steps):
         return M.holding(Layout(axis, M.layout.cols, M.layout.owners), cells)
 
     async def factor_columns(self, K: slice) -> Array:
-        mask, place, backend, width = self.mask, self.place, self.backend, K.stop - K.start
-        axis, live = Axis.consecutive(mask.counts), slice(mask.front, None)
-        column = self._rows(self.A, axis, live)[:, K]
-        solvers = self.plan.column_solvers(column.layout, K)
-        (panel,) = await fetch((column, solvers))
-        ranks, heights = solvers.ranks[:, 0].tolist(), list(solvers.rows.sizes)
-        ways, cells = len(ranks) // axis.count, {}
-        numbers = backend.allocate((width + 1, 1), pivoting.DOUBLE)
-        if team := place.team(ranks):
-            top = sum(heights[place.i * ways : team.me])
+        mask, place, plan, width = self.mask, self.place, self.plan, K.stop - K.start
+        solvers, slices = plan.column_solvers(K, sum(mask.counts)), plan.slices(width)
+        L = self.A.panel(len(self.a) - mask.front, slices.size(place.layer))
+        q, layer = solvers[0]
+        self.L11 = self.A.holding(whole((width, width), (plan.grid.ranks.item(0, q, layer),)), {})
+        panel, numbers = None, self.backend.allocate((width + 1, 1), pivoting.DOUBLE)
+        if place.j in plan.holders(K):
+            panel, numbers = await self._factor_sum(K, solvers, numbers)
+        await place.slab.broadcast(numbers, q * slices.count + layer)
+        self.pivots = mask.retire(self.backend.to_host(numbers))
+        await deal_out(panel, L, solvers, place, plan)
+        if place.column.size * len(solvers) > 1:  # or else LAPACK has swapped them
+            mask.swap(self.backend, L, self.pivots.first)
+        keep_columns(L, self.factors, K, slices, place.layer)
+        return L
+
+    async def _factor_sum(
+        self, K: slice, solvers: Seats, numbers: Array
+    ) -> tuple[MatrixView, Array]:
+        """The panel of L and the pivots' numbers, on the solvers. The first also keeps L11."""
+        mask, place, backend = self.mask, self.place, self.backend
+        column = self._rows(self.A, Axis.consecutive(mask.counts), slice(mask.front, None))[:, K]
+        layout = self.plan.on_solvers(column.layout, solvers)
+        (panel,) = await fetch((column, layout))
+        if team := place.team(layout.ranks[:, 0].tolist()):
+            heights = list(layout.rows.sizes)
+            top = sum(heights[place.i * len(solvers) : team.me])
             rows = mask.live[top : top + heights[team.me]]
             LU11, numbers = pivoting.factor_panel(team, backend, panel.local, rows, heights, 0)
-            cells = {(0, 0): LU11} if team.me == 0 else {}
+            if team.me == 0:
+                self.L11.cells[0, 0] = LU11
             if team.size > 1:
                 chosen = backend.to_host(numbers)[:-1, 0]
                 _, theirs, mine = np.intersect1d(chosen, rows, return_indices=True)
                 backend.copy_rows(LU11, panel.local, paired(theirs, mine))
-        self.L11 = panel.holding(whole((width, width), (ranks[0],)), cells)
-        await place.slab.broadcast(numbers, place.slab.place_of(ranks[place.i * ways]))
-        self.pivots = mask.retire(backend.to_host(numbers))
-        (L,) = await fetch((panel, self.plan.left(column.layout)), borrow=False, background=True)
-        if len(ranks) > 1:  # or else LAPACK has swapped them
-            mask.swap(backend, L.local, self.pivots.first)
-        await transfer(Move(L, self._rows(self.factors, axis, live)[:, K]))
-        return L.local
+        return panel, numbers
 
     async def solve_rows(self, K: slice, L: Array, rest: slice) -> Array:
-        pivots, width = self.pivots, K.stop - K.start
-        axis = Axis(np.ones_like(pivots.parts), pivots.parts, self.place.column.size)
+        pivots, place, plan, width = self.pivots, self.place, self.plan, K.stop - K.start
+        axis = Axis(np.ones_like(pivots.parts), pivots.parts, place.column.size)
         A12, U12 = (
             self._rows(M, axis, slice(pivots.first, pivots.last))[:, K.stop :]
             for M in (self.A, self.factors)
         )
-        solvers = self.plan.wide_row_solvers(A12.layout, K)
-        ranks = solvers.ranks[0].tolist()
-        T, X = await fetch((self.L11, whole((width, width), (ranks[0],))), (A12, solvers))
-        if (team := self.place.team(ranks)) and A12.shape[1]:
+        solvers = plan.wide_row_solvers(K)
+        layout = plan.on_solvers(A12.layout, solvers, is_row=True)
+        ranks = layout.ranks[0].tolist()
+        T, X = await fetch((self.L11, whole((width, width), (ranks[0],))), (A12, layout))
+        if (team := place.team(ranks)) and A12.shape[1]:
             L11 = T.local if T.cells else self.A.panel(width, width)
             await team.broadcast(L11, 0)
             self.backend.solve_triangular(L11, X.local, lower=True, unit=True)
-        (U,) = await fetch((X, self.plan.right(A12.layout.cols, width)))
+        U = self.A.temporary(plan.right(A12.layout.cols, width))
+        await deal_out(X, U.local, solvers, place, plan, is_row=True)
         await transfer(Move(U, U12))
         return U.local

@@ -27,7 +27,7 @@ from commla.runtime.tasks import finish
 from commla.transfer.choice import transport_for
 from commla.transfer.view import MatrixView
 
-Seats = list[tuple[int, slice]]
+Meeting = list[tuple[int, slice]]
 """The ranks at a meeting, its host first, each with its rows in their stack."""
 
 SHARE_BYTES = 64 << 10  # of a sum, which repay a further message from each rank
@@ -261,13 +261,13 @@ class Team:
 
     def fan_in(
         self, root: Index, heights: list[int], most: Index
-    ) -> tuple[list[Seats], int | None]:
+    ) -> tuple[list[Meeting], int | None]:
         """For a tree in which each rank brings some rows, and a host keeps at `most` so many.
 
         Returns the seats at each meeting that this rank hosts, and then its own host, if any.
         """
         seat, stride = (self.me - root) % self.size, declare(Index, 1)
-        meetings: list[Seats] = []
+        meetings: list[Meeting] = []
         heights = heights[root:] + heights[:root]
         while stride < self.size:
             if behind := seat % (stride * FAN_IN):
@@ -281,7 +281,7 @@ class Team:
             stride *= FAN_IN
         return meetings, None
 
-    def stack(self, arrays: list[Array], stacks: list[Array], seats: Seats) -> Round:
+    def stack(self, arrays: list[Array], stacks: list[Array], seats: Meeting) -> Round:
         """A host's arrays go to the top of the stacks, and those that its guests send below."""
         messages = self.round()
         for array, stack in zip(arrays, stacks, strict=True):

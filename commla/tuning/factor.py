@@ -13,6 +13,9 @@ from commla.layout.axis import Axis, cut_up
 from commla.layout.grid import Grid
 from commla.layout.layout import Layout, Owners
 
+Seats = list[tuple[int, int]]
+"""Ranks of one grid row, by their columns and layers; or of one column, by their rows and layers."""
+
 LOOK_AHEAD_RATIO = 10  # of the trailing columns to those of a batch, at the least
 # Each solver needs the diagonal block, so its share of a panel is at least square. Without layers
 # it is so many times longer: a panel is narrow there, and a further solver mostly adds messages.
@@ -55,7 +58,7 @@ class FactorPlan:
         """Where the factors gather: each layer keeps the slices of the panels that it was sent."""
         pr, pc, layers = self.grid.shape
         columns = np.arange(self.work.shape[1])
-        slices = Axis.even(self.width, layers).locate(columns % self.width)[0]
+        slices = self._slices.locate(columns % self.width)[0]
         parts = columns // self.block % pc * layers + slices
         cols = Axis(np.ones_like(columns), parts, pc * layers)
         return Layout(self.work.rows, cols, Owners(self.grid.ranks.reshape(pr, pc * layers)))
@@ -91,37 +94,47 @@ class FactorPlan:
 
     # With layers:
 
-    def column_solvers(self, panel: Layout, K: slice) -> Layout:
-        """A panel's rows, spread over ranks that its partial sums come from. They take turns."""
-        (pr, pc, layers), blocks, step = (
-            self.grid.shape,
-            self.width // self.block,
-            K.start // self.width,
-        )
-        columns = min(blocks, pc)
-        ways = _ways(panel.shape[0] // pr, self.width, columns * layers)
-        laps = step // (pc // math.gcd(pc, blocks))  # how often the panels have been here before
-        turns = laps * ways + np.arange(ways)
-        ranks = self.grid.ranks[:, (step * blocks + turns // layers % columns) % pc, turns % layers]
-        rows, cols = panel.rows.regrouped(pr * ways), Axis.even(panel.shape[1], 1)
-        return Layout(rows, cols, Owners(ranks.reshape(-1, 1)))
+    def slices(self, width: int) -> Axis:
+        """How the layers share a panel's depth."""
+        return self._slices.sliced(0, width)
 
-    def wide_row_solvers(self, panel: Layout, K: slice) -> Layout:
-        """The columns of a panel's pivot rows, spread over ranks that they come from."""
+    @cached_property
+    def _slices(self) -> Axis:
+        return Axis.even(self.width, self.grid.shape[2])
+
+    def holders(self, K: slice) -> list[int]:
+        """The grid columns that have a panel's partial sums."""
+        first, pc = K.start // self.block, self.grid.shape[1]
+        return [(first + block) % pc for block in range(min(self.width // self.block, pc))]
+
+    def column_solvers(self, K: slice, height: int) -> Seats:
+        """Those among the holders that share out a grid row's part of a panel. They take turns."""
+        (pr, pc, layers), holders = self.grid.shape, self.holders(K)
+        ways = _ways(height // pr, self.width, len(holders) * layers)
+        # How often the panels have been here before:
+        laps = K.start // self.width // (pc // math.gcd(pc, self.width // self.block))
+        turns = range(laps * ways, (laps + 1) * ways)
+        return [(holders[turn // layers % len(holders)], turn % layers) for turn in turns]
+
+    def wide_row_solvers(self, K: slice) -> Seats:
+        """The same for a grid column's part of the pivot rows, which come from all its ranks."""
         pr, pc, layers = self.grid.shape
-        ways = _ways(panel.shape[1] // pc, self.width, pr * layers)
-        turns = (K.start // self.width * ways + np.arange(ways)) % (pr * layers)
-        ranks = self.grid.ranks[turns // layers, :, turns % layers].T
-        rows, cols = Axis.even(panel.shape[0], 1), panel.cols.regrouped(pc * ways)
-        return Layout(rows, cols, Owners(ranks.reshape(1, -1)))
+        ways = _ways((self.work.shape[1] - K.stop) // pc, self.width, pr * layers)
+        turns = range(K.start // self.width * ways, (K.start // self.width + 1) * ways)
+        return [(turn // layers % pr, turn % layers) for turn in turns]
 
-    def left(self, panel: Layout) -> Layout:
-        """A block column at the ranks that update with it; each layer gets only its slice."""
-        return Layout(panel.rows, Axis.even(panel.shape[1], self.grid.shape[2]), self.grid.left)
+    def on_solvers(self, panel: Layout, solvers: Seats, *, is_row: bool = False) -> Layout:
+        """A block column, or a block row, with each part cut among its solvers."""
+        lines, layers = zip(*solvers, strict=True)
+        table = self.grid.ranks.swapaxes(0, 1) if is_row else self.grid.ranks
+        along, depth = (panel.cols, panel.shape[0]) if is_row else (panel.rows, panel.shape[1])
+        owners = Owners(table[:, lines, layers].reshape(-1, 1))
+        layout = Layout(along.regrouped(len(table) * len(solvers)), Axis.even(depth, 1), owners)
+        return layout.T if is_row else layout
 
     def right(self, cols: Axis, width: int) -> Layout:
-        """The same for a block row."""
-        return Layout(Axis.even(width, self.grid.shape[2]), cols, self.grid.right)
+        """A block row at the ranks that update with it."""
+        return Layout(self.slices(width), cols, self.grid.right)
 
     def __str__(self) -> str:
         return (

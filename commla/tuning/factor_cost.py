@@ -288,44 +288,50 @@ class CostModel:
         return PANEL_SLOWDOWN * length * nb * nb / 2 / self.rate
 
     @cfunc
+    def along_rows(self, entries: float, pc: float) -> float:
+        """Seconds on the links. A node's serves all the lines of the grid that pass through it."""
+        seconds = entries * self.size * self.link_cost * self.across / pc * (self.across > 1)
+        return seconds + _hops(pc) * self.latency
+
+    @cfunc
+    def down_columns(self, entries: float, pr: float, copies: float) -> float:
+        """The same, if so many copies follow each other on the busiest link."""
+        seconds = entries * self.size * self.link_cost * self.down / pr * (self.down > 1)
+        return seconds * max(1.0, copies) + _hops(pr) * self.latency
+
+    @cfunc
+    def adjoint(self, entries: float, pr: float, pc: float) -> float:
+        """For Cholesky. Each grid column has its own roots, so those of a node share the sending."""
+        share = sqrt(_gcd(pr, pc) / pr) * pr / self.down / self.per_node
+        return self.down_columns(entries, pr, self.serial(self.down, entries) * share)
+
+    @cfunc
     def flat_step(self, h: float, w: float, pr: float, pc: float, nb: float, depth: float) -> float:
         """Seconds for one panel. Look-ahead hides the chain of panels behind a rank's work."""
         entry, tall, wide = self.size / self.copy_rate, h * nb, w * nb
-        # A node's link serves all the lines of the grid that pass through the node.
-        down = self.size * self.link_cost * self.down / pr * (self.down > 1)
-        across = self.size * self.link_cost * self.across / pc * (self.across > 1)
+        link = min(3, self.down - 1) * self.size * self.link_cost / self.per_node
         # What the panel's owners do, what each rank does, and what all wait for.
-        panel: float = self.pivots(
-            h, pr, nb, min(3, self.down - 1) * self.size * self.link_cost / self.per_node
-        )
-        panel += 2 * tall * entry + pc * self.overhead / 4
+        panel: float = self.pivots(h, pr, nb, link) + 2 * tall * entry + pc * self.overhead / 4
         shared: float = tall * entry * (pc > 1) + wide * entry * (pr > 1 or not self.pivoting)
-        waiting: float = across * tall + _hops(pc) * self.latency
+        waiting: float = self.along_rows(tall, pc)
         exposed: float = STEP_MESSAGES * self.overhead * (1 + 2 * nb / depth)
         if self.pivoting:  # the pivot rows are gathered, solved and sent out, with nothing beside
             ways = max(1.0, min(pr, w / nb / _ASPECT))
             exposed += self.solve(w / ways, nb) + PIVOT_MESSAGES * self.overhead
             exposed += 2 * wide / pr * CACHE_LINE / self.copy_rate
             if pr > 1:
-                exposed += (2 + _hops(pr) + ways) * 2 * self.latency + wide * entry
-                exposed += down * wide / ways * max(ways, 1 + self.serial(self.down, wide / ways))
-        elif pr > 1:  # each grid column has its own roots, so those of a node share the sending
-            copies: float = (
-                self.serial(self.down, wide)
-                * sqrt(_gcd(pr, pc) / pr)
-                * pr
-                / self.down
-                / self.per_node
-            )
-            waiting += down * wide * max(1, copies) + _hops(pr) * self.latency
+                exposed += (4 + _hops(pr) + 2 * ways) * self.latency + wide * entry
+                copies = (1 + self.serial(self.down, wide / ways)) / ways
+                exposed += self.down_columns(wide, pr, copies)
+        elif pr > 1:
+            waiting += self.adjoint(wide, pr, pc)
             shared += pr / _gcd(pr, pc) * self.overhead
         # A batch's own columns are updated before it, and within it by narrow products.
         narrow = tall * (depth - nb) / 2 / self.rate
         work: float = nb * self.update(h, w, depth) + shared
         work += (panel + narrow * self.grain * _PACKING / nb) / pc
-        chain: float = (
-            panel + shared + waiting + narrow + tall * depth / min(pc, depth / nb) / self.rate
-        )
+        chain: float = panel + shared + waiting + narrow
+        chain += tall * depth / min(pc, depth / nb) / self.rate
         return exposed + (_knee(work, chain) if pc > 1 else work + waiting)
 
     @cfunc
@@ -333,37 +339,39 @@ class CostModel:
         self, h: float, w: float, pr: float, pc: float, layers: float, nb: float, columns: float
     ) -> float:
         """The same, for a panel that is summed from so many grid columns in each layer."""
-        entry, ranks = self.size / self.copy_rate, pr * pc * layers
+        entry, ranks, depth = self.size / self.copy_rate, pr * pc * layers, nb / layers
         ways = max(1.0, min(columns * layers, h / nb))
         link = self.size * self.link_cost * (ranks > self.per_node)
         lone = link * max(1 / self.per_node, pr * ways / ranks)  # few solvers share a node's link
-        solving: float = h / ways * nb * ((layers + 1) * entry + (layers - 1) * lone)
-        solving += (columns * layers + pc * layers / 4) * self.overhead
+        # A solver takes in its terms, and hands each layer's root a slice.
+        solving: float = h / ways * nb * ((layers + 2) * entry + layers * lone)
+        solving += (columns + 2) * layers * self.overhead
         solving += self.pivots(h / ways, pr * ways, nb, 2 * lone)
-        copied: float = (
-            nb * entry * (h / pc + 2 * (h + w) / layers)
-            + (ways + 5 * FETCH_MESSAGES) * self.overhead
-        )
-        # The slices leave the solvers' links, and enter the others', at the same time.
-        waiting: float = (
-            h * nb * max(lone * (self.across - 1) / ways, link * self.across / pc / layers)
-        )
-        waiting += (not self.pivoting) * link * w * nb / layers * (self.down - 1) / pr
-        exposed: float = 0
+        holding: float = h * nb / columns * entry + (ways + 3 * FETCH_MESSAGES) * self.overhead
+        shared: float = (h + w) * depth * entry + (
+            STEP_MESSAGES + ceil(ways / layers)
+        ) * self.overhead
+        waiting: float = self.along_rows(h * depth, pc)
+        exposed: float = STEP_MESSAGES * self.overhead
         if self.pivoting:
             shares = max(1.0, min(pr * layers, w / nb))
-            exposed = w / shares * nb * ((layers + 1) * entry + (layers + self.down - 2) * lone)
+            roots = ceil(shares / layers)
+            lone = link * max(1 / self.per_node, pc * shares / ranks)
+            exposed += w / shares * nb * ((layers + 2) * entry + layers * lone)
             exposed += self.solve(w / shares, nb) + _hops(pc * shares) * 2 * lone * nb * nb
-            exposed += (1.25 * pr * layers + 3 * FETCH_MESSAGES) * self.overhead
+            exposed += (
+                min(pr, nb) * layers + 2 * layers + roots + 4 * FETCH_MESSAGES
+            ) * self.overhead
             exposed += 2 * w * nb / pr * CACHE_LINE / self.copy_rate
-        else:
-            copied += 2 * pr / _gcd(pr, pc) * self.overhead
-        work: float = (
-            nb / layers * self.update(h, w, nb / layers) + solving * ways / pc / layers + copied
-        )
-        return exposed + _knee(
-            work, solving + copied + waiting + h * nb / columns * nb / layers / self.rate
-        )
+            copies = self.serial(self.down, w * depth / roots) / roots
+            exposed += self.down_columns(w * depth, pr, copies)
+        elif pr > 1:
+            waiting += self.adjoint(w * depth, pr, pc)
+            shared += pr / _gcd(pr, pc) * self.overhead
+        work: float = depth * self.update(h, w, depth) + shared
+        work += (solving * ways / layers + holding * columns) / pc
+        chain: float = holding + solving + shared + waiting + h * nb / columns * depth / self.rate
+        return exposed + _knee(work, chain)
 
     @cfunc
     def serial(self, nodes: float, entries: float) -> float:

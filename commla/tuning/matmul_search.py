@@ -17,6 +17,7 @@ from commla.tuning.placement import placements
 
 SEARCH_SECONDS = 1e-3  # a smaller gain would not repay the costing of another candidate
 STAYING_SECONDS = 100e-6  # nor of one that leaves an operand in place, which is cheaper
+RANK_SECONDS = 2e-6  # what each rank adds to the costing of a candidate
 SEARCH_SHARE = 0.05  # of its time, that a fair plan spends on looking for a better one
 SEARCH_RANKS = 1 << 14  # candidates times ranks: costing one takes time in proportion to the ranks
 
@@ -25,11 +26,12 @@ SEARCH_RANKS = 1 << 14  # candidates times ranks: costing one takes time in prop
 def plan_matmul(job: Product, machine: Machine, shape: GridShape | None) -> MatmulPlan:
     """The best plan within the memory limit, on a grid of `shape` if one is given."""
     plans: list[MatmulPlan] = []
+    costing = STAYING_SECONDS + RANK_SECONDS * machine.ranks
 
     def could_gain(floor: float, enough: float = SEARCH_SECONDS) -> bool:
         if not plans or (best := best_plan(plans, machine)).workspace_bytes > machine.memory_limit:
             return True
-        is_repaid = len(plans) * enough <= SEARCH_SHARE * best.seconds
+        is_repaid = len(plans) * costing <= SEARCH_SHARE * best.seconds
         return best.seconds > max(1.02 * floor, floor + enough) and (
             is_repaid or best.seconds > 1.5 * floor
         )
