@@ -56,11 +56,14 @@ def test_a_prime_rank_count_factors_on_more_than_one_row(kind):
     assert 56 <= rows * cols * layers < 67
 
 
-def test_layers_are_used_at_scale_and_dropped_when_memory_is_short():
-    roomy = factor_plan("cholesky", 65_536, 1024)
+@pytest.mark.parametrize(
+    ("kind", "n", "ranks"), [("cholesky", 65_536, 1024), ("lu", 262_144, 65_536)]
+)
+def test_layers_are_used_at_scale_and_dropped_when_memory_is_short(kind, n, ranks):
+    roomy = factor_plan(kind, n, ranks)
     assert roomy.grid.shape[2] > 1
-    limit = 65_536**2 * 8 // 1024
-    tight = factor_plan("cholesky", 65_536, 1024, memory_limit=limit)
+    limit = n**2 * 8 // ranks
+    tight = factor_plan(kind, n, ranks, memory_limit=limit)
     assert tight.grid.shape[2] == 1
     assert tight.workspace_bytes <= limit
 

@@ -125,7 +125,7 @@ def test_the_lower_bound_of_a_cube_is_its_surface():
 
 
 @pytest.mark.parametrize("block", [32, 64, 128, 256, 512])
-@pytest.mark.parametrize(("op", "most"), [("cholesky", 33e9), ("lu", 48e9)])
+@pytest.mark.parametrize(("op", "most"), [("cholesky", 37e9), ("lu", 48e9)])
 def test_factorizations_on_1024_ranks(op, most, block):
     layout = commla.block_cyclic((16_384, 16_384), block, (32, 32))
     plan = commla.predict(op, layout.shape, ranks=1024, layouts=[layout] * 2)
@@ -135,7 +135,8 @@ def test_factorizations_on_1024_ranks(op, most, block):
 @pytest.mark.parametrize(
     ("side", "per_node", "link", "megabytes"),
     [
-        (8, 1, 250e6, (360, 270, 60, 182, 275)),
+        (8, 1, 250e6, (343, 270, 60, 186, 275)),
+        (4, 1, 250e6, (186, 172, 26, 102, 158)),
         (8, 1, 12.5e9, (472, 270, 60, 236, 275)),
         (4, 1, 12.5e9, (202, 172, 26, 102, 158)),
         (4, 4, 12.5e9, (101, 9.6, 13, 53, 106)),

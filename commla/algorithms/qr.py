@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import numpy as np
+
 from commla.algorithms.planning import allocating, plan_within_limit
 from commla.algorithms.trapezoid import fill_diagonal
 from commla.algorithms.tsqr import tsqr
 from commla.algorithms.update import product_pieces
 from commla.backend import Array
-from commla.backend.householder import has_lapack
+from commla.backend.householder import has_lapack, reconstruct
 from commla.layout.axis import cut_up
 from commla.layout.constructors import block_cyclic, default_layout
 from commla.layout.grid import Grid
@@ -66,10 +68,11 @@ def _tall(
 def _by_panels(
     A: MatrixView, Q: MatrixView | None, R: MatrixView, place: Place, plan: QRPlan
 ) -> None:
-    """Fill in R, and Q from the identity. Each panel of A is overwritten with its reflector W."""
+    """Fill in R, and Q from the identity. Each panel of A is overwritten with its reflector Y."""
     a, backend, i, j = A.local, A.backend, place.i, place.j
     rows, cols, steps, xp = A.layout.rows, A.layout.cols, min(A.shape), A.backend.xp
     panels = cut_up(0, steps, plan.width)
+    kept: dict[int, Array] = {}  # the T of each panel in this grid column
 
     def block(M: MatrixView, down: slice, across: slice) -> Array:
         top, bottom, _ = down.indices(M.shape[0])
@@ -79,73 +82,69 @@ def _by_panels(
         ]
 
     def factor_panel(k: slice) -> Array:
-        """panel = (I - W W^H) [S R; 0] with a unitary S, which its grid row needs. Returns S.
-
-        If U Σ V^H is the top of TSQR's Q, then S = -U V^H and W = (Q V + [U; 0]) (I + Σ)^-1/2. No
-        sum there can cancel, whatever the panel's condition.
-        """
-        W, p, width = block(A, slice(k.start, None), k), rows.part_at(k.start), k.stop - k.start
-        heights, basis = list(rows.sliced(k.start, A.shape[0]).sizes), A.panel(*W.shape)
-        backend.copy(W, basis)
-        r = tsqr(place.column, backend, basis, heights, p, plan.leaf_rows)
-        V, S = A.panel(width, width), A.panel(width, width)
+        """panel = (I - Y T Y^H) [S R; 0], by way of TSQR. Returns S's diagonal, in its grid row."""
+        Y, p, width = block(A, slice(k.start, None), k), rows.part_at(k.start), k.stop - k.start
+        heights = list(rows.sliced(k.start, A.shape[0]).sizes)
+        r = tsqr(place.column, backend, Y, heights, p, plan.leaf_rows)
+        U, T, S = A.panel(width, width), A.panel(width, width), A.panel(width, 1)
         if i == p:
-            u, sigma, vh = xp.linalg.svd(
-                xp.nan_to_num(basis[:width])
-            )  # a NaN would fail here alone
-            V[...] = vh.conj().T / xp.sqrt(1 + sigma)
-        place.column.broadcast(V, p).wait()
-        backend.gemm(basis, V, W, 1, 0)
+            top = np.array(backend.to_host(Y[:width]), order="F")
+            for given, array in zip((*reconstruct(top), top), (S, T, U), strict=True):
+                backend.copy(backend.from_host(given), array)
+        (place.column.broadcast(U, p) + place.column.broadcast(T, p)).wait()
+        # Y2 = Q2 U^-1
+        backend.solve_triangular(U.T, Y[width * (i == p) :].T, lower=True)
         if i == p:
-            S[...], block(R, k, k)[...] = -u @ vh, r
-            W[:width] += u / xp.sqrt(1 + sigma)
+            Y[:width], block(R, k, k)[...] = xp.tril(U, -1) + xp.eye(width, dtype=A.dtype), r
             if Q is not None:
-                block(Q, k, k)[...] = S
+                block(Q, k, k)[...] = xp.diag(S[:, 0])
+        kept[k.start] = T
         return S
 
     def shared(k: slice, S: Array = None) -> tuple[Array, Array]:
-        """A panel's W and S, along the grid's rows. Its owners don't wait for the others."""
+        """A panel's Y and T, and S, along the grid's rows. Its owners don't wait for the others."""
         q, width = cols.part_at(k.start), k.stop - k.start
-        W = (
-            block(A, slice(k.start, None), k)
-            if j == q
-            else A.panel(len(a) - rows.below(i, k.start), width)
-        )
-        messages = place.row.broadcast(W, q)
+        if j == q:
+            Y, T = block(A, slice(k.start, None), k), kept[k.start]
+        else:
+            Y, T = A.panel(len(a) - rows.below(i, k.start), width), A.panel(width, width)
+        messages = place.row.broadcast(Y, q) + place.row.broadcast(T, q)
         if S is not None and i == rows.part_at(k.start):
             messages += place.row.broadcast(S, q)
         messages.wait()
-        return W, S
+        return Y, T
 
-    def reflect(W: Array, C: Array, turn: int) -> None:
-        """C = (I - W W^H) C"""
-        Z = A.panel(W.shape[1], C.shape[1])
-        perform(product_pieces(backend, W.T, C, Z, 1, 0, True))
+    def reflect(Y: Array, T: Array, C: Array, turn: int, adjoint: bool) -> None:
+        """C = (I - Y T Y^H) C, or with T^H"""
+        Z = A.panel(Y.shape[1], C.shape[1])
+        perform(product_pieces(backend, Y.T, C, Z, 1, 0, True))
         finish(place.column.allreduce(Z, turn % place.column.size))
-        perform(product_pieces(backend, W, Z, C))
+        backend.multiply_triangular(T.T if adjoint else T, Z, lower=adjoint, conj=adjoint)
+        perform(product_pieces(backend, Y, Z, C))
 
-    def reflector(k: slice) -> tuple[Array, Array]:
-        width = k.stop - k.start
-        return shared(k, factor_panel(k) if j == cols.part_at(k.start) else A.panel(width, width))
+    def reflector(k: slice) -> tuple[Array, Array, Array]:
+        S = factor_panel(k) if j == cols.part_at(k.start) else A.panel(k.stop - k.start, 1)
+        return *shared(k, S), S
 
-    W, S = reflector(panels[0])
+    Y, T, S = reflector(panels[0])
     for turn, k in enumerate(tracked(panels, "qr", A.context.rank, shrinking=True)):
-        # [S R12; A22] = (I - W W^H) [A12; A22]: first in the next panel, which is then sent ahead.
+        # [S R12; A22] = (I - Y T^H Y^H) [A12; A22]: first in the next panel, which is sent ahead.
         below, following = slice(k.start, None), panels[min(turn + 1, len(panels) - 1)]
         is_next = following is not k and j == cols.part_at(following.start)
         if is_next:
-            reflect(W, block(A, below, following), turn)
+            reflect(Y, T, block(A, below, following), turn, True)
             ahead = reflector(following)
-        reflect(W, block(A, below, slice(following.stop if is_next else k.stop, None)), turn)
+        rest = slice(following.stop if is_next else k.stop, None)
+        reflect(Y, T, block(A, below, rest), turn, True)
         if i == rows.part_at(k.start):
             right = slice(k.stop, None)
-            backend.gemm(S.T, block(A, k, right), block(R, k, right), 1, 0, True)
+            xp.multiply(S.conj(), block(A, k, right), out=block(R, k, right))
         if following is not k:
-            W, S = ahead if is_next else reflector(following)
+            Y, T, S = ahead if is_next else reflector(following)
     if Q is None:
         return
     for turn, k in enumerate(tracked(panels[::-1], "qr: forming Q", A.context.rank)):
-        reflect(shared(k)[0], block(Q, slice(k.start, None), slice(k.start, None)), turn)
+        reflect(*shared(k), block(Q, slice(k.start, None), slice(k.start, None)), turn, False)
 
 
 def _working_copy(A: MatrixView, layout: Layout, overwrite: bool) -> MatrixView:

@@ -1,13 +1,15 @@
-"""Householder QR of one local block, whose Q is formed later, already multiplied by a triangle."""
+"""Householder reflectors: of one local block, whose Q is formed later, and from a given Q."""
 
 from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 
-from commla.backend import Array, Backend, blas
+from commla.backend import HOST, Array, Backend, blas
 from commla.backend.blas import INTEGER, is_column_major
 from commla.backend.triangles import apply_triangle
+
+NEGLIGIBLE = 1e-30
 
 
 class BlockQR(NamedTuple):
@@ -54,3 +56,25 @@ def _explicit(backend: Backend, a: Array) -> BlockQR:
         a[:, : x.shape[1]] = a[:, :k] @ x
 
     return BlockQR(r, expand)
+
+
+def reconstruct(top: Array) -> tuple[Array, Array]:
+    """From the top square of an orthonormal Q, a reflector with Q = (I - Y T Y^H) [S; 0].
+
+    Q - [S; 0] = Y U is an LU factorization without pivoting, where the diagonal S has the phases
+    that keep each pivot from cancelling. This host array becomes U and the top of Y. Returns S's
+    diagonal, and T = -U S^H Y1^-H. G. Ballard et al., J. Parallel Distrib. Comput. 85, 2015.
+    """
+    signs = np.empty((len(top), 1), top.dtype)
+    for j in range(len(top)):
+        column, row = top[j:, j : j + 1], top[j : j + 1, j + 1 :]
+        HOST.gemm(top[j:, :j], top[:j, j : j + 1], column, -1, 1)
+        HOST.gemm(top[j : j + 1, :j], top[:j, j + 1 :], row, -1, 1)
+        entry = column.item(0)
+        # Any phase will do for an entry so small that its own would be inexact.
+        phase = entry / abs(entry) if abs(entry) > NEGLIGIBLE else 1
+        signs[j], column[0] = -phase, entry + phase
+        column[1:] /= entry + phase
+    T = np.multiply(np.triu(top), -signs.conj().T, order="F")
+    HOST.solve_triangular(top, T.T, lower=True, unit=True, conj=True)
+    return signs, T

@@ -14,7 +14,7 @@ from commla.layout.grid import Grid
 from commla.layout.layout import Layout, Owners
 
 Seats = list[tuple[int, int]]
-"""Ranks of one grid row, by their columns and layers; or of one column, by their rows and layers."""
+"""Ranks of one grid row by their column and layer, or of one column by their row and layer."""
 
 LOOK_AHEAD_RATIO = 10  # of the trailing columns to those of a batch, at the least
 # Each solver needs the diagonal block, so its share of a panel is at least square. Without layers

@@ -301,7 +301,7 @@ class CostModel:
 
     @cfunc
     def adjoint(self, entries: float, pr: float, pc: float) -> float:
-        """For Cholesky. Each grid column has its own roots, so those of a node share the sending."""
+        """Each grid column has its own roots, so those of a node share the sending."""
         share = sqrt(_gcd(pr, pc) / pr) * pr / self.down / self.per_node
         return self.down_columns(entries, pr, self.serial(self.down, entries) * share)
 

@@ -9,12 +9,13 @@ from commla.layout.axis import Axis
 from commla.layout.constructors import default_layout
 from commla.layout.layout import Layout, Owners
 from commla.transfer.team import FAN_IN
+from commla.tuning.factor import LOOK_AHEAD_RATIO
 from commla.tuning.machine import Machine, NoRoomError
 
-PANEL_WIDTH = 128
+PANEL_WIDTH, WIDTH_STEP = 128, 32
 LEAF_BYTES = 8 << 20  # stays in the last cache while its columns are eliminated
 LEAF_ASPECT = 16  # a leaf's triangle is factored again, which adds 1 / this to the work
-SQUARES = 12  # temporaries as large as a panel's triangle, those of its SVD included
+SQUARES = 12  # temporaries as large as a panel's triangle
 IMBALANCE = 1.25
 
 
@@ -50,18 +51,19 @@ def plan_qr(
     (m, n), ranks = shape, machine.ranks
     grid = default_layout(shape, ranks).grid
     levels = math.ceil(math.log(ranks, FAN_IN))
-    # One rank takes the SVD of a square of each panel, which a small matrix cannot repay.
-    usual = PANEL_WIDTH if machine.gpu or min(m, n) > 16 * PANEL_WIDTH else PANEL_WIDTH // 2
+    # A grid column's update must hide the next panel, whose time grows with its width.
+    hidden = min(m, n) // grid[1] // LOOK_AHEAD_RATIO // WIDTH_STEP * WIDTH_STEP
+    usual = PANEL_WIDTH if machine.gpu else min(PANEL_WIDTH, max(PANEL_WIDTH // 2, hidden))
     # One panel leaves all of R on one rank, which is fair only if R is small beside its share.
     width = min(m, n, width or (n if FAN_IN * n * ranks <= m else usual))
     while True:
         other = (SQUARES + (FAN_IN + 2) * levels) * width**2
         rows = math.ceil(IMBALANCE * m / ranks) + 1
-        if (
-            width < n or q_columns > n
-        ):  # a panel's Q or reflector, the last, and that times the rest
+        if width < n or q_columns > n:  # two reflectors, one times the rest, and each panel's T
             rows = -(-m // grid[0]) + width
-            other += width * ((1 + (grid[1] > 1)) * rows + max(n, q_columns) // grid[1] + width)
+            other += width * (
+                (1 + (grid[1] > 1)) * rows + 2 * (max(n, q_columns) // grid[1] + width)
+            )
         cached = max(LEAF_ASPECT * width, LEAF_BYTES // (width * itemsize))
         shortest = LEAF_ASPECT * width
         for leaf in (cached, rows) if in_place_leaves else (rows, cached, shortest):
