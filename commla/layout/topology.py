@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 from commla.layout.axis import Indices, digest_of
 
-STRIP_MESSAGES = 8
+STRIP_MESSAGES = 6
 TAPER = 2  # how much less each further tier gives a rank, unless the user says
 
 

@@ -140,8 +140,8 @@ class Team:
         self.chunk_bytes, self.routes = resolved.chunk_bytes, {}
         self.short_bytes = transport.short_bytes
         self.node_count, self.long_bytes = len(set(self.nodes)), sys.maxsize
-        if self.node_count > 2 and not transport.relays_once:
-            self.long_bytes = self.node_count * resolved.topology.strip_bytes
+        if self.node_count > 2 and not transport.relays_once:  # each relay delays it by a strip
+            self.long_bytes = (self.node_count - 2) * resolved.topology.strip_bytes
 
     def place_of(self, rank: int) -> int:
         return self.ranks.index(rank)

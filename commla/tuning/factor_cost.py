@@ -376,7 +376,7 @@ class CostModel:
     @cfunc
     def serial(self, nodes: float, entries: float) -> float:
         """How many copies of an array follow each other on a link, until all nodes have it."""
-        if nodes > 2 and entries * self.size >= nodes * self.strip_bytes:
+        if nodes > 2 and entries * self.size >= (nodes - 2) * self.strip_bytes:
             return 1.5  # down a chain, in strips
         return min(nodes - 1, 3 * _hops(nodes))
 

@@ -13,7 +13,7 @@ from commla.layout.layout import Layout
 from commla.layout.staircase import stair_side
 from commla.layout.topology import Topology
 from commla.tuning.flow import flow
-from commla.tuning.machine import Machine, NoRoomError
+from commla.tuning.machine import FRESH_SLOWDOWN, Machine, NoRoomError
 from commla.tuning.matmul import Axes, working_layouts
 from commla.tuning.placement import placements
 
@@ -84,9 +84,10 @@ def _costed(
     tile = 0 if sums == c else m * n
     room = (machine.memory_limit // dtype.itemsize - tile) // ((PANEL_COPIES + 1) * (m + n))
     depth = min(k, max(MIN_DEPTH, min(room, max(MAX_DEPTH, ROUND_ENTRIES // (m + n)))))
-    # Only axes that are dealt out cyclically leave every rank half of its entries to skip.
-    share = 0.5 if all(x.count == 1 or len(x.parts) >= 2 * x.count for x in axes[:2]) else 1
-    seconds_per_byte = tile / machine.copy_bytes_per_second + sum(
+    # Half of a cell is skipped, less the blocks that the diagonal crosses on the unluckiest rank.
+    crossed = max((x.count / len(x.parts) for x in axes[:2] if x.count > 1), default=0)
+    share = min(1, (1 + crossed) / 2)
+    seconds_per_byte = (FRESH_SLOWDOWN + 1) * tile / machine.copy_bytes_per_second + sum(
         part * flow(source, target, machine.topology).seconds_per_byte
         for part, source, target in [(1, a, left), (1, left.T, right), (0.5, sums, c)]
     )
