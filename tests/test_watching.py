@@ -74,7 +74,7 @@ def test_a_profile_books_every_tick_once(monkeypatch):
         product = L @ L.T
     assert sum(astuple(profile.total)) == next(clock) - 1
     assert {"other", "fit", "fit / cholesky", "matmul"} <= profile.phases.keys()
-    assert profile.phases["fit / cholesky"].transfer > 0
+    assert profile.phases["matmul"].transfer > 0
     assert (profile.total.waiting > 0) == (SIZE > 1)
     assert str(profile).split()[:4] == ["seconds", "compute", "transfer", "waiting"]
     assert_close(product, a)
