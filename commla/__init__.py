@@ -14,6 +14,7 @@ from commla.io.timeline import save_timeline
 from commla.layout.constructors import block_cyclic, blocked
 from commla.layout.layout import Layout
 from commla.layout.topology import Tier
+from commla.linalg.eigen import eigh, eigvalsh
 from commla.linalg.factors import CholeskyFactor, LUFactor, cho_factor, cholesky, lu_factor, slogdet
 from commla.linalg.mixed import SolveReport
 from commla.linalg.norms import norm
@@ -68,6 +69,8 @@ __all__ = [
     "cholesky",
     "collectives",
     "diagonal",
+    "eigh",
+    "eigvalsh",
     "eye",
     "fill_diagonal",
     "from_function",

@@ -2,6 +2,7 @@
 
 from typing import SupportsInt
 
+from commla.algorithms.adjoint import share_adjoint
 from commla.algorithms.layers import deal_out, keep_columns
 from commla.algorithms.trapezoid import transfer_lower
 from commla.algorithms.update import LowerUpdate
@@ -49,17 +50,6 @@ def factor_on_grid(A: MatrixView, factor: MatrixView, place: Place, plan: Factor
         L, M = L[top - len(a) + len(L) :], M[left - a.shape[1] + len(M) :][: right - left]
         return trailing.add(L, M.T, top, left, -1, 1, False, True)
 
-    async def share_adjoint(k: slice, L21: Array, M21: Array) -> None:
-        """Each grid row sends down the columns those rows of L that they need as M."""
-        shares = cols.sliced(k.stop, n).intersect(j, rows.sliced(k.stop, n), False)
-        messages = place.column.nothing()
-        for source, runs in shares:
-            messages += place.column.broadcast(L21 if source == i else M21, source, runs)
-        await messages
-        for source, runs in shares:
-            if source == i:
-                backend.copy_rows(L21, M21, runs)
-
     async def factor_panel(k: slice, L21: Array, M21: Array) -> None:
         """One block column, where it lies."""
         p, q = plan.owner(k)
@@ -79,7 +69,7 @@ def factor_on_grid(A: MatrixView, factor: MatrixView, place: Place, plan: Factor
             backend.copy(A21, L21)
         else:
             await place.row.broadcast(L21, q)
-        await share_adjoint(k, L21, M21)
+        await share_adjoint(A, place, k.stop, L21, M21)
 
     async def factor_batch(K: slice) -> tuple[Array, Array]:
         """Without layers: panel by panel, each after the updates of those before it."""
@@ -106,7 +96,7 @@ def factor_on_grid(A: MatrixView, factor: MatrixView, place: Place, plan: Factor
             L11, L21 = await solve_sum(K, solvers)
             stores = [Move(L11, factor[K, K])]
         await deal_out(L21, L, solvers, place, plan, also=stores)
-        await share_adjoint(K, L, M)
+        await share_adjoint(A, place, K.stop, L, M)
         keep_columns(L, factor, K, slices, place.layer)
         return L, M
 

@@ -2,14 +2,12 @@
 
 from __future__ import annotations
 
-import numpy as np
-
 from commla.algorithms.planning import allocating, plan_within_limit
 from commla.algorithms.trapezoid import fill_diagonal
-from commla.algorithms.tsqr import tsqr
+from commla.algorithms.tsqr import panel_reflector, tsqr
 from commla.algorithms.update import product_pieces
 from commla.backend import Array
-from commla.backend.householder import has_lapack, reconstruct
+from commla.backend.householder import has_lapack
 from commla.layout.axis import cut_up
 from commla.layout.constructors import block_cyclic, default_layout
 from commla.layout.grid import Grid
@@ -82,23 +80,14 @@ def _by_panels(
         ]
 
     def factor_panel(k: slice) -> Array:
-        """panel = (I - Y T Y^H) [S R; 0], by way of TSQR. Returns S's diagonal, in its grid row."""
+        """Returns S, which its grid row needs."""
         Y, p, width = block(A, slice(k.start, None), k), rows.part_at(k.start), k.stop - k.start
-        heights = list(rows.sliced(k.start, A.shape[0]).sizes)
-        r = tsqr(place.column, backend, Y, heights, p, plan.leaf_rows)
-        U, T, S = A.panel(width, width), A.panel(width, width), A.panel(width, 1)
+        heights, kept[k.start] = list(rows.sliced(k.start, A.shape[0]).sizes), A.panel(width, width)
+        S, r = panel_reflector(place.column, A, Y, kept[k.start], heights, p, plan.leaf_rows)
         if i == p:
-            top = np.array(backend.to_host(Y[:width]), order="F")
-            for given, array in zip((*reconstruct(top), top), (S, T, U), strict=True):
-                backend.copy(backend.from_host(given), array)
-        (place.column.broadcast(U, p) + place.column.broadcast(T, p)).wait()
-        # Y2 = Q2 U^-1
-        backend.solve_triangular(U.T, Y[width * (i == p) :].T, lower=True)
-        if i == p:
-            Y[:width], block(R, k, k)[...] = xp.tril(U, -1) + xp.eye(width, dtype=A.dtype), r
+            block(R, k, k)[...] = r
             if Q is not None:
                 block(Q, k, k)[...] = xp.diag(S[:, 0])
-        kept[k.start] = T
         return S
 
     def shared(k: slice, S: Array = None) -> tuple[Array, Array]:

@@ -5,10 +5,13 @@ J. Demmel, L. Grigori, M. Hoemmen and J. Langou, SIAM J. Sci. Comput. 34(1), 201
 
 from itertools import pairwise
 
+import numpy as np
+
 from commla.backend import Array, Backend
-from commla.backend.householder import BlockQR, block_qr
+from commla.backend.householder import BlockQR, block_qr, reconstruct
 from commla.layout.axis import Axis
 from commla.transfer.team import Team
+from commla.transfer.view import MatrixView
 
 
 def tsqr(
@@ -53,6 +56,27 @@ def tsqr(
         x = stack[seats[0][1]]
     expand(x)
     return R
+
+
+def panel_reflector(
+    team: Team, A: MatrixView, Y: Array, T: Array, heights: list[int], root: int, leaf_rows: int
+) -> tuple[Array, Array]:
+    """panel = (I - Y T Y^H) [S R; 0], where Y overwrites a panel of A, and all ranks get T.
+
+    The root has the top square. It gets the diagonal of the unitary S as a column, and R.
+    """
+    backend, width, xp = A.backend, len(T), A.backend.xp
+    R = tsqr(team, backend, Y, heights, root, leaf_rows)
+    U, S = A.panel(width, width), A.panel(width, 1)
+    if team.me == root:
+        top = np.array(backend.to_host(Y[:width]), order="F")
+        for given, array in zip((*reconstruct(top), top), (S, T, U), strict=True):
+            backend.copy(backend.from_host(given), array)
+        Y[:width] = xp.tril(U, -1) + xp.eye(width, dtype=A.dtype)
+    (team.broadcast(U, root) + team.broadcast(T, root)).wait()
+    # Y2 = Q2 U^-1
+    backend.solve_triangular(U.T, Y[width if team.me == root else 0 :].T, lower=True)
+    return S, R
 
 
 def _by_leaves(backend: Backend, a: Array, leaf_rows: int) -> BlockQR:

@@ -1,0 +1,101 @@
+"""The second stage: Q^H B Q is real and tridiagonal, for the band matrix B.
+
+One rank chases the bulges. It deals out their reflectors, a group of sweeps at a time.
+"""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from commla.backend import HOST, Array, blas
+from commla.backend.bulges import Band
+from commla.layout.axis import cut_up
+from commla.layout.layout import whole
+from commla.runtime.profile import phase
+from commla.runtime.progress import tracked
+from commla.runtime.tasks import Work, finish, look_ahead, perform
+from commla.transfer.moves import fetch, pipeline
+from commla.transfer.view import MatrixView, moved
+
+
+class Sweeps(NamedTuple):
+    """The reflectors that cleared some columns: one in each column of V, step by step."""
+
+    columns: slice
+    V: MatrixView
+
+
+@phase("to tridiagonal")
+def chase_bulges(
+    blocks: MatrixView, group: int, keep: bool
+) -> tuple[NDArray[Any], NDArray[Any], list[Sweeps]]:
+    """From `reduce_to_band`'s result: the diagonal, the one below it, and perhaps the reflectors."""
+    blocks = moved(blocks, HOST.device)
+    context, b, n = blocks.context, blocks.shape[0] // 2, blocks.shape[1]
+    (gathered,) = finish(fetch((blocks, whole(blocks.shape, (0,)))))
+    array = np.zeros((2 * b, n if gathered.cells else 0), blocks.dtype, "F")
+    for shift in range(b if gathered.cells else 0):
+        array[: b + 1, shift::b] = gathered.local[shift : shift + b + 1, shift::b]
+    del gathered
+    band, kept = Band(array), []
+    for number, columns in enumerate(tracked(cut_up(0, n - 1, group), "eigh: chase", context.rank)):
+        count, cells = columns.stop - columns.start, {}
+        if array.size:
+            cells[0, 0] = band.chase(columns.start, count).reshape(-1, b).T
+        if keep:
+            shape = b, -(-(n - 1 - columns.start) // b) * count
+            V = blocks.holding(whole(shape, (0,)), cells)
+            kept.append(
+                Sweeps(columns, *finish(fetch((V, whole(shape, (number % context.size,))))))
+            )
+    diagonals = np.array(array[:2].real, np.float64) if array.size else np.empty((2, n))
+    diagonals = np.ascontiguousarray(diagonals)
+    finish(context.broadcast(diagonals, 0))
+    return diagonals[0], diagonals[1, :-1], kept
+
+
+@phase("from tridiagonal")
+def apply_sweeps(groups: list[Sweeps], Z: MatrixView) -> None:
+    """Z = Q Z, where each rank has whole columns of Z. It uses up the groups."""
+    takers, backend = tuple(Z.layout.ranks[0].tolist()), Z.backend
+
+    async def last_group() -> Sweeps:
+        columns, V = groups.pop()
+        return Sweeps(columns, *await fetch((V, whole(V.shape, takers)), background=True))
+
+    def reflect(sweeps: Sweeps) -> Work:
+        """A group's reflectors of one step make a block, and the blocks act from the top down."""
+        if not Z.cells:
+            return
+        z, b = Z.local[sweeps.columns.start + 1 :], sweeps.V.shape[0]
+        V, VT = _blocks(sweeps.V.local, sweeps.columns.stop - sweeps.columns.start)
+        V, VT = backend.from_host(V), backend.from_host(VT)
+        count, height = V.shape[1] // -(-len(z) // b), len(V)
+        W = Z.panel(count, z.shape[1])
+        for step, top in enumerate(range(0, len(z), b)):
+            rows, these = z[top : top + height], slice(step * count, (step + 1) * count)
+            # Z -= V T V^H Z
+            backend.gemm(V[: len(rows), these].T, rows, W, 1, 0, True)
+            yield partial(backend.gemm, VT[: len(rows), these], W, rows, -1, 1)
+
+    with pipeline(Z.context):
+        held = finish(last_group())
+        for _ in tracked(range(len(groups)), "eigh: back to the band", Z.context.rank):
+            held = look_ahead(last_group(), reflect(held))
+        perform(reflect(held))
+
+
+def _blocks(reflectors: Array, count: int) -> tuple[Array, Array]:
+    """Side by side, the V and the V T of each step. Each sweep starts a row below the last."""
+    b, dtype = len(reflectors), reflectors.dtype
+    V = np.zeros((b + count - 1, reflectors.shape[1]), dtype, "F")
+    for sweep in range(count):
+        V[sweep : sweep + b, sweep::count] = reflectors[:, sweep::count]
+        V[sweep, sweep::count] = 1
+    VT, T, taus = V.copy("F"), np.empty((count, count), dtype, "F"), reflectors[0].copy()
+    for these in cut_up(0, V.shape[1], count):
+        blas.call("larft", dtype, b"F", b"C", len(V), count, V[:, these], taus[these], T)
+        HOST.multiply_triangular(T.T, VT[:, these].T, lower=True)
+    return V, VT

@@ -1,0 +1,56 @@
+"""The plan for an eigenproblem: the width of its band, its grid, and its workspace."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from commla.layout.constructors import block_cyclic, default_layout
+from commla.layout.layout import Layout
+from commla.tuning.machine import Machine, NoRoomError
+
+BANDWIDTH = 64  # a wider band makes GEMM faster, and the chase slower
+SMALL_ORDER = 384  # up to which LAPACK on one rank is done before the others could help
+LAPACK_SQUARES = 4  # the matrix, the vectors and the workspace of syevd
+BACK_WIDTH = 256  # of the first stage's reflectors, which are applied to the vectors together
+SLAB_ENTRIES = 1 << 18  # of a merge's eigenvectors, which are made and used up at once
+ROW_BLOCK = 16  # in which the tridiagonal matrix's eigenvectors are dealt out
+
+
+class EigenPlan(NamedTuple):
+    work: Layout | None  # of the working copy, or None if one rank leaves it all to LAPACK
+    bandwidth: int
+    sweeps: int  # whose reflectors are applied together; each adds 1 / bandwidth to the flops
+    back_width: int
+    slab_entries: int
+    workspace_bytes: int
+
+
+def plan_eigen(
+    n: int, dtype: np.dtype[Any], has_vectors: bool, bandwidth: int | None, machine: Machine
+) -> EigenPlan:
+    """The widest band that fits."""
+    ranks, size, room = machine.ranks, dtype.itemsize, machine.memory_limit
+    is_alone = n <= SMALL_ORDER or (ranks == 1 and has_vectors and not machine.gpu)
+    nbytes = (LAPACK_SQUARES if has_vectors else 2) * n * n * size
+    if n <= 2 or (is_alone and not bandwidth and nbytes <= room):
+        return EigenPlan(None, n, 0, 0, 0, nbytes)
+    b = max(1, min(bandwidth or BANDWIDTH, n // 2))
+    while True:
+        # A tall grid shares out the panels, which nothing hides.
+        pc, pr = default_layout((n, n), min(ranks, (n // b) ** 2)).grid
+        work = block_cyclic((n, n), b, (pr, pc))
+        back_width = min(BACK_WIDTH, max(b, n // ranks // 4 // b * b))
+        slab = min(SLAB_ENTRIES, max(n, b * n))
+        # The band and its blocks on one rank, and a step's panels with those of its TSQR.
+        entries = work.largest_cell + 6 * b * n + 4 * b * (work.rows.longest + work.cols.longest)
+        nbytes = size * (entries + 24 * b * b)
+        if has_vectors:
+            # The chase's reflectors, those on their way back, and a merge's old and new vectors.
+            rows = n // ranks + ROW_BLOCK
+            nbytes += size * n * (rows // 2 + 4 * b + 4 * back_width)
+            nbytes += 3 * np.finfo(dtype).dtype.itemsize * n * rows + 32 * slab + 200 * n
+        if nbytes <= room:
+            return EigenPlan(work, b, max(1, b // 2), back_width, slab, nbytes)
+        if b == 1:
+            raise NoRoomError(nbytes)
+        b //= 2
