@@ -53,7 +53,9 @@ Solver = Callable[[Job, commla.DistMatrix, Cyclic], Callable[[], Any]]
 
 def hermitian(job: Job, layout: Cyclic) -> commla.DistMatrix:
     shape, dtype = (job.n, job.n), {"d": float, "z": complex}[job.prefix]
-    A = commla.random(shape, layout=commla.block_cyclic(shape, layout.block, layout.grid), dtype=dtype)
+    A = commla.random(
+        shape, layout=commla.block_cyclic(shape, layout.block, layout.grid), dtype=dtype
+    )
     A -= A.mean()
     commla.mirror(A)
     return A
@@ -146,7 +148,9 @@ def scipy_seconds(job: Job, layout: Cyclic) -> float:
 def main() -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.eigen", description=__doc__)
     parser.add_argument("--only", nargs="+", choices=JOBS, default=list(JOBS))
-    parser.add_argument("--blocks", nargs="+", type=int, default=[32, 64], help="a peer's best counts")
+    parser.add_argument(
+        "--blocks", nargs="+", type=int, default=[32, 64], help="a peer's best counts"
+    )
     parser.add_argument("--scipy", action="store_true", help="not in virtual time")
     args, others, lines = parser.parse_args(), peers(), []
     layouts = [Cyclic(grids(WORLD.size)[0], block) for block in args.blocks]

@@ -15,7 +15,16 @@ from commla.layout.constructors import block_cyclic, blocked
 from commla.layout.layout import Layout
 from commla.layout.topology import Tier
 from commla.linalg.eigen import eigh, eigvalsh
-from commla.linalg.factors import CholeskyFactor, LUFactor, cho_factor, cholesky, lu_factor, slogdet
+from commla.linalg.exponential import expm
+from commla.linalg.factors import (
+    CholeskyFactor,
+    LUFactor,
+    cho_factor,
+    cholesky,
+    det,
+    lu_factor,
+    slogdet,
+)
 from commla.linalg.mixed import SolveReport
 from commla.linalg.norms import norm
 from commla.linalg.orthogonal import lstsq, qr
@@ -30,6 +39,7 @@ from commla.linalg.parts import (
     triu,
 )
 from commla.linalg.products import matmul, redistribute, transform
+from commla.linalg.singular import pinv, polar, svd, svdvals
 from commla.linalg.solves import cho_solve, lu_solve, solve_triangular
 from commla.linalg.structured import (
     matmul_symmetric,
@@ -68,9 +78,11 @@ __all__ = [
     "cho_solve",
     "cholesky",
     "collectives",
+    "det",
     "diagonal",
     "eigh",
     "eigvalsh",
+    "expm",
     "eye",
     "fill_diagonal",
     "from_function",
@@ -88,6 +100,8 @@ __all__ = [
     "options",
     "phase",
     "picture",
+    "pinv",
+    "polar",
     "predict",
     "profile",
     "qr",
@@ -101,7 +115,9 @@ __all__ = [
     "slogdet",
     "solve",
     "solve_triangular",
+    "svd",
     "svds",
+    "svdvals",
     "trace",
     "trace_of_product",
     "traffic",

@@ -12,6 +12,8 @@ import commla
 
 from .launch import ROOT
 from .support import RANK, assert_close, assert_equal, assert_solves, dense, raises_everywhere
+from .test_eigen import assert_eigenpairs_of
+from .test_svd import assert_svd_of
 
 FOLDER = ROOT.parent / "shared" / "matrices"
 pytestmark = [
@@ -29,6 +31,7 @@ LOG_DETERMINANTS = {
     "young1c": pytest.approx(4062.6297536251, abs=1e-8),
 }
 DEFINITE = ["494_bus", "bcsstk13"]
+SYMMETRIC = ["494_bus", "dwt_878"]
 
 
 def load(name):
@@ -89,3 +92,16 @@ def test_least_squares_with_the_rank_deficient_matrix():
     expected, _, numpys_rank, _ = np.linalg.lstsq(a, b)
     assert rank == numpys_rank == 850
     assert_close(x, expected, ulps=1e5)
+
+
+@pytest.mark.parametrize("name", SYMMETRIC)
+def test_eigenpairs(name):
+    A, a = load(name)
+    assert_eigenpairs_of(a, *commla.eigh(A))
+
+
+@pytest.mark.parametrize("name", ["west0479", "GD98_a"])
+def test_singular_values(name):
+    A, a = load(name)
+    with commla.options(block_size=len(a) // 8):
+        assert_svd_of(a, *commla.svd(A))

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import TypeVar
 
 from commla.backend import HOST, Backend
+from commla.layout.constructors import default_layout
 from commla.layout.layout import Layout
 from commla.runtime.agreement import Agreement
 from commla.runtime.context import Context
@@ -76,6 +77,13 @@ def _allocating(context: Context, workspace: int, backend: Backend) -> Iterator[
         yield
         if workspace:
             try_workspace(context, backend, workspace + 2 * CACHED_BYTES)
+
+
+def new_matrix(like: MatrixView, shape: tuple[int, int]) -> MatrixView:
+    """Collective. Zeros in the default layout."""
+    layout = default_layout(shape, like.context.size)
+    with allocating(like.context, layout):
+        return like.new(layout, zeroed=True)
 
 
 SLAB_BYTES = 8 << 20  # on one rank; larger slabs gain nothing

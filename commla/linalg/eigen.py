@@ -15,13 +15,14 @@ from commla.algorithms.eigen.solver import (
     from_standard_form,
     to_standard_form,
 )
-from commla.algorithms.planning import allocating
+from commla.algorithms.planning import allocating, require_room
 from commla.checks import Call
 from commla.layout.constructors import default_layout
 from commla.matrix import DistMatrix
 from commla.runtime.tasks import finish
 from commla.transfer.moves import Move, transfer
 from commla.transfer.view import MatrixView
+from commla.tuning.flow import held_entries
 
 DRIVERS = (None, "ev", "evd", "evr", "evx", "gv", "gvd", "gvx")
 
@@ -52,7 +53,7 @@ def eigh(
     eigvals_only : bool, optional
         Whether to leave out the eigenvectors, which take most of the time.
     overwrite_a, overwrite_b : bool, optional
-        Whether the memory of the argument may be reused.
+        They have no effect: both matrices stay as they are.
     type : {1, 2, 3}, optional
         With `b`: solve `a v = w b v`, `a b v = w v` or `b a v = w v`.
     check_finite : bool, optional
@@ -92,33 +93,36 @@ def eigh(
         if driver not in DRIVERS:
             raise ValueError(f'"{driver}" is unknown. Possible values are {DRIVERS}.')
         call.depends_on(type=1 if b is None else int(type))
-        call.flags(lower=lower, eigvals_only=eigvals_only, overwrite_b=overwrite_b)
+        call.flags(lower=lower, eigvals_only=eigvals_only)
         select = _selection(call, given[0].shape[0], subset_by_index, subset_by_value)
         if check_finite:
             call.finite(*given)
         A, *metric = given if lower else [M.H for M in given]
         if metric:
             dtype = np.result_type(A.dtype, metric[0].dtype)
+            copy_bytes = sum(int(held_entries(M.layout, M.context.size).max()) for M in given)
+            require_room(call.context, copy_bytes := copy_bytes * dtype.itemsize)
             copies = [M.new(dtype=dtype, row_major=M.row_major) for M in (A, *metric)]
             call.works_in_steps(*copies)
     if not metric:
         values, Z = eigenpairs(A, select, not eigvals_only)
         return values if Z is None else (values, DistMatrix(_delivered(Z, given[0])))
-    eigen_plan(copies[0], not eigvals_only)  # to be refused before the work
-    finish(transfer(*map(Move, (A, *metric), copies)))
-    C, L = copies
-    if info := cholesky(L, L, False, None)[1]:
-        raise LinAlgError(
-            f"The leading minor of order {info} of B is not positive definite. The factorization "
-            "of B could not be completed and no eigenvalues or eigenvectors were computed."
-        )
-    to_standard_form(C, L, type)
-    values, Z = eigenpairs(C, select, not eigvals_only)
-    if Z is None:
-        return values
-    del C, copies
-    Z = _delivered(Z, given[0])
-    from_standard_form(Z, L, type)
+    with A.context.workspace.reserve(copy_bytes):
+        eigen_plan(copies[0], not eigvals_only)  # to be refused before the work
+        finish(transfer(*map(Move, (A, *metric), copies)))
+        C, L = copies
+        if info := cholesky(L, L, False, None)[1]:
+            raise LinAlgError(
+                f"The leading minor of order {info} of B is not positive definite. The "
+                "factorization of B could not be completed and no eigenvalues or eigenvectors "
+                "were computed."
+            )
+        to_standard_form(C, L, type)
+        values, Z = eigenpairs(C, select, not eigvals_only)
+        if Z is None:
+            return values
+        Z = _delivered(Z, given[0])
+        from_standard_form(Z, L, type)
     return values, DistMatrix(Z)
 
 

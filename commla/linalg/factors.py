@@ -52,8 +52,7 @@ class LUFactor(_LUPair):
         with Call("LUFactor.slogdet", self.lu) as call:
             LU = call.square("lu", self.lu)
             swaps = call.pivots(self.piv, LU.shape[0])
-        values = diagonal(LU)
-        return _slogdet(np.where(swaps == np.arange(len(values)), values, -values))
+        return _slogdet(_signed_pivots(LU, swaps))
 
 
 def cholesky(
@@ -232,6 +231,33 @@ def slogdet(a: DistMatrix) -> SlogdetResult:
     with Call("slogdet", a) as call:
         call.square("a", a)
     return _quiet_lu_factor(a, overwrite_a=False, check_finite=True).slogdet()
+
+
+def det(a: DistMatrix, overwrite_a: bool = False, check_finite: bool = True) -> Any:
+    """The determinant, in double precision. That of a large matrix often overflows: see `slogdet`.
+
+    Examples
+    --------
+    >>> commla.det(commla.scatter([[1, 3], [2, 4]])).item()
+    -2.0
+    """
+    with Call("det", a) as call:
+        call.square("a", a)
+    factor = _quiet_lu_factor(a, overwrite_a, check_finite)
+    pivots = _signed_pivots(factor.lu.view, factor.piv)
+    pivots = pivots.astype(np.result_type(pivots, np.float64))
+    with np.errstate(all="ignore"):
+        partial = pivots.cumprod()
+        if np.isfinite(partial).all() and (abs(partial) >= np.finfo(np.float64).tiny).all():
+            return pivots.prod()
+        sign, logarithm = _slogdet(pivots)  # as the product may have left the range only on its way
+        return sign * np.exp(logarithm)
+
+
+def _signed_pivots(LU: MatrixView, swaps: NDArray[Any]) -> NDArray[Any]:
+    """The numbers whose product is the determinant."""
+    values = diagonal(LU)
+    return np.where(swaps == np.arange(len(values)), values, -values)
 
 
 def _checked(

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from commla.algorithms.planning import slab_bytes
 from commla.algorithms.reductions import frobenius_norm, over_columns
-from commla.algorithms.svd import tall_svd
+from commla.algorithms.svd import singular_values
 from commla.backend import Array
 from commla.checks import Call, require_unmasked
 from commla.matrix import DistMatrix
@@ -35,8 +35,8 @@ def norm(
     a : DistMatrix or ndarray
         An ndarray goes to `scipy.linalg.norm`.
     ord : float or {"fro", "nuc"}, optional
-        For the matrix: "fro" (the default), 1, -1, inf or -inf; or 2, -2 and "nuc", for which one
-        rank takes the SVD of a triangle of order `min(a.shape)`. Along an axis: any p.
+        For the matrix: "fro" (the default), 1, -1, inf or -inf; or 2, -2 and "nuc", which take
+        all singular values. Along an axis: any p.
     axis : int or pair of int, optional
         0 for the norms of the columns, and 1 for those of the rows.
     keepdims : bool
@@ -81,7 +81,7 @@ def matrix_norm(A: MatrixView, order: float | str | None) -> float:
     if order in (None, "fro") or 0 in A.shape or (spectral and 1 in A.shape):
         return frobenius_norm(A)
     if spectral or not isinstance(order, float | int):
-        s = tall_svd(A if A.shape[0] >= A.shape[1] else A.H, overwrite=False).s
+        s = singular_values(A if A.shape[0] >= A.shape[1] else A.H, overwrite=False)
         return float(s.sum() if order == "nuc" else s[0] if order == 2 else s[-1])
     # A few sums at a time: all of a tall matrix's row sums could outweigh a rank's share of it.
     A, extreme = A if abs(order) == 1 else A.T, np.max if order > 0 else np.min

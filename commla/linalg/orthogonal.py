@@ -108,7 +108,7 @@ def lstsq(
     check_finite : bool
         Refuse infinities and NaNs.
     lapack_driver : {"gelsd", "gelsy", "gelss"}, optional
-        All are the same method: a QR factorization, and the SVD of its triangle on one rank.
+        All are the same method: a QR factorization, and the SVD of its triangle.
 
     Returns
     -------

@@ -43,7 +43,7 @@ def eigenpairs(A: MatrixView, select: Selection, has_vectors: bool) -> Eigenpair
     with allocating(context, layout, plan.workspace_bytes, A.backend):
         work = A.new(layout, zeroed=True, padded=True)
     transfer_lower(A, work)
-    unit = _normalize(work)
+    unit = normalize(work)
 
     def scaled(values: NDArray[Any]) -> NDArray[Any]:
         with np.errstate(over="ignore"):
@@ -78,7 +78,7 @@ def eigenpairs(A: MatrixView, select: Selection, has_vectors: bool) -> Eigenpair
     return scaled(values), Z
 
 
-def _normalize(A: MatrixView) -> float:
+def normalize(A: MatrixView) -> float:
     """Divide by the power of two that brings the largest entry near one. Returns that power."""
     sizes = np.array([max(map(A.backend.largest, A.cells.values()), default=0)], np.float64)
     largest = A.context.allreduce(np.where(np.isnan(sizes), np.inf, sizes), "max").item()
@@ -117,7 +117,7 @@ def _by_columns(shape: tuple[int, int], ranks: int) -> Layout:
 
 @phase("to standard form")
 def to_standard_form(A: MatrixView, L: MatrixView, problem: int) -> None:
-    """A = L^-1 A L^-H for A x = λ B x, and otherwise L^H A L, from the lower triangle; B = L L^H."""
+    """A = L^-1 A L^-H for A x = λ L L^H x, and otherwise L^H A L; from its lower triangle."""
     mirror_lower(A, conjugate=True)
     for side in A, A.H:
         if problem == 1:

@@ -21,7 +21,7 @@ from commla.transfer.view import MatrixView, moved
 
 
 class Sweeps(NamedTuple):
-    """The reflectors that cleared some columns: one in each column of V, step by step."""
+    """The reflectors that cleared some columns, step by step, each above its column of T."""
 
     columns: slice
     V: MatrixView
@@ -31,7 +31,7 @@ class Sweeps(NamedTuple):
 def chase_bulges(
     blocks: MatrixView, group: int, keep: bool
 ) -> tuple[NDArray[Any], NDArray[Any], list[Sweeps]]:
-    """From `reduce_to_band`'s result: the diagonal, the one below it, and perhaps the reflectors."""
+    """From `reduce_to_band`'s result: the tridiagonal's two vectors, and perhaps the reflectors."""
     blocks = moved(blocks, HOST.device)
     context, b, n = blocks.context, blocks.shape[0] // 2, blocks.shape[1]
     (gathered,) = finish(fetch((blocks, whole(blocks.shape, (0,)))))
@@ -46,10 +46,10 @@ def chase_bulges(
             cells[0, 0] = band.chase(columns.start, count).reshape(-1, b).T
         if keep:
             shape = b, -(-(n - 1 - columns.start) // b) * count
-            V = blocks.holding(whole(shape, (0,)), cells)
-            kept.append(
-                Sweeps(columns, *finish(fetch((V, whole(shape, (number % context.size,))))))
-            )
+            V, keeper = blocks.holding(whole(shape, (0,)), cells), (number % context.size,)
+            (V,) = finish(fetch((V, whole(shape, keeper))))
+            cells = {cell: _with_factors(reflectors, count) for cell, reflectors in V.cells.items()}
+            kept.append(Sweeps(columns, V.holding(whole((b + count, shape[1]), keeper), cells)))
     diagonals = np.array(array[:2].real, np.float64) if array.size else np.empty((2, n))
     diagonals = np.ascontiguousarray(diagonals)
     finish(context.broadcast(diagonals, 0))
@@ -69,10 +69,9 @@ def apply_sweeps(groups: list[Sweeps], Z: MatrixView) -> None:
         """A group's reflectors of one step make a block, and the blocks act from the top down."""
         if not Z.cells:
             return
-        z, b = Z.local[sweeps.columns.start + 1 :], sweeps.V.shape[0]
-        V, VT = _blocks(sweeps.V.local, sweeps.columns.stop - sweeps.columns.start)
-        V, VT = backend.from_host(V), backend.from_host(VT)
-        count, height = V.shape[1] // -(-len(z) // b), len(V)
+        z, count = Z.local[sweeps.columns.start + 1 :], sweeps.columns.stop - sweeps.columns.start
+        V, VT = map(backend.from_host, _blocks(sweeps.V.local, count))
+        b, height = sweeps.V.shape[0] - count, len(V)
         W = Z.panel(count, z.shape[1])
         for step, top in enumerate(range(0, len(z), b)):
             rows, these = z[top : top + height], slice(step * count, (step + 1) * count)
@@ -87,15 +86,30 @@ def apply_sweeps(groups: list[Sweeps], Z: MatrixView) -> None:
         perform(reflect(held))
 
 
-def _blocks(reflectors: Array, count: int) -> tuple[Array, Array]:
-    """Side by side, the V and the V T of each step. Each sweep starts a row below the last."""
-    b, dtype = len(reflectors), reflectors.dtype
-    V = np.zeros((b + count - 1, reflectors.shape[1]), dtype, "F")
+def _staggered(reflectors: Array, count: int) -> Array:
+    """Side by side, the V of each step, in which each sweep starts a row below the last."""
+    b = len(reflectors)
+    V = np.zeros((b + count - 1, reflectors.shape[1]), reflectors.dtype, "F")
     for sweep in range(count):
         V[sweep : sweep + b, sweep::count] = reflectors[:, sweep::count]
         V[sweep, sweep::count] = 1
-    VT, T, taus = V.copy("F"), np.empty((count, count), dtype, "F"), reflectors[0].copy()
-    for these in cut_up(0, V.shape[1], count):
-        blas.call("larft", dtype, b"F", b"C", len(V), count, V[:, these], taus[these], T)
-        HOST.multiply_triangular(T.T, VT[:, these].T, lower=True)
+    return V
+
+
+def _with_factors(reflectors: Array, count: int) -> Array:
+    """Put the T of each step's block reflector I - V T V^H below its reflectors."""
+    both = np.zeros((len(reflectors) + count, reflectors.shape[1]), reflectors.dtype, "F")
+    both[:-count], taus, V = reflectors, reflectors[0].copy(), _staggered(reflectors, count)
+    for step in cut_up(0, V.shape[1], count):
+        T = both[-count:, step]
+        blas.call("larft", V.dtype, b"F", b"C", len(V), count, V[:, step], taus[step], T)
+    return both
+
+
+def _blocks(both: Array, count: int) -> tuple[Array, Array]:
+    """V and V T."""
+    V = _staggered(both[:-count], count)
+    VT = np.empty_like(V)
+    for step in cut_up(0, V.shape[1], count):
+        HOST.gemm(V[:, step], both[-count:, step], VT[:, step], 1, 0)
     return V, VT
