@@ -1,4 +1,4 @@
-"""Time first calls of `eigh` beside ScaLAPACK's and ELPA's solvers, and print a Markdown table.
+"""Time first calls of `eigh` and `svd` beside ScaLAPACK's and ELPA's solvers, and print a Markdown table.
 
 Run it under mpiexec, or under `benchmarks/cluster/run`. ELPA is left out if it isn't installed.
 """
@@ -33,6 +33,7 @@ class Job(NamedTuple):
     share: float  # of the eigenvectors that are wanted, from the lowest on
     floor: float
     prefix: str = "d"
+    is_svd: bool = False
 
     @property
     def count(self) -> int:
@@ -45,19 +46,21 @@ JOBS = {
     "complex": Job("All pairs, complex", 2000, 1, 1.1, "z"),
     "tenth": Job("The lowest tenth", 4000, 0.1, 1.15),
     "values": Job("Values only", 4000, 0, 1.3),
+    "svd": Job("SVD with vectors", 2000, 1, 2.5, is_svd=True),
 }
 
 Solver = Callable[[Job, commla.DistMatrix, Cyclic], Callable[[], Any]]
 """Prepares a call that may destroy the matrix, and that returns at least the wanted values."""
 
 
-def hermitian(job: Job, layout: Cyclic) -> commla.DistMatrix:
+def matrix(job: Job, layout: Cyclic) -> commla.DistMatrix:
     shape, dtype = (job.n, job.n), {"d": float, "z": complex}[job.prefix]
     A = commla.random(
         shape, layout=commla.block_cyclic(shape, layout.block, layout.grid), dtype=dtype
     )
     A -= A.mean()
-    commla.mirror(A)
+    if not job.is_svd:
+        commla.mirror(A)
     return A
 
 
@@ -67,22 +70,26 @@ def keywords(job: Job) -> dict[str, Any]:
 
 
 def by_commla(job: Job, A: commla.DistMatrix, _: Cyclic) -> Callable[[], Any]:
+    if job.is_svd:
+        return lambda: commla.svd(A, check_finite=False)[1]
     solve = partial(commla.eigh, A, **keywords(job))
     return (lambda: solve()[0]) if job.share else solve
 
 
 def by_scalapack(library: Scalapack, job: Job, A: commla.DistMatrix, layout: Cyclic) -> Callable:
     """Divide and conquer for all pairs, and otherwise MRRR."""
-    a, z = (
+    a, z, vt = (
         Part(A.shape, (0, 0), layout, A.rows, A.cols, np.array(A.local, order="F"), len(A.local))
-        for _ in "az"
+        for _ in "azv"
     )
     n, is_complex, w = job.n, job.prefix == "z", np.empty(job.n)
     room, info = 4 * A.local.size + 400 * n + 4 * n * layout.block, np.zeros(1, np.intc)
     work = [np.ones(room, A.dtype), room, *[np.ones(room), room] * is_complex]
     work += [np.ones(40 * n, np.intc), 40 * n, info]
     stem = f"p{job.prefix}{'he' if is_complex else 'sy'}ev"
-    if job.share == 1:
+    if job.is_svd:
+        call = library.bind("pdgesvd", "V", "V", n, n, a, w, z, vt, *work[:2], info)
+    elif job.share == 1:
         call = library.bind(stem + "d", "V", "L", n, a, w, z, *work)
     else:
         letters, found = "VI" if job.share else "NA", np.zeros((2, 1), np.intc)
@@ -133,14 +140,15 @@ def peers() -> dict[str, Solver]:
 
 def seconds(solver: Solver, job: Job, layout: Cyclic) -> tuple[float, Any]:
     for sized in job._replace(n=WARM_UP), job:
-        result = timed(solver(sized, hermitian(sized, layout), layout))
+        result = timed(solver(sized, matrix(sized, layout), layout))
     return result[0], result[1][: job.count or job.n]
 
 
 def scipy_seconds(job: Job, layout: Cyclic) -> float:
     """On all cores of rank 0's node."""
-    a, times = hermitian(job, layout).gather(root=0), [0.0]
+    a, times = matrix(job, layout).gather(root=0), [0.0]
     call = partial(scipy.linalg.eigh, a, **keywords(job), driver="evd" if job.share == 1 else None)
+    call = partial(scipy.linalg.svd, a, check_finite=False) if job.is_svd else call
     Node().alone(lambda: times.append(timed(call, MPI.COMM_SELF)[0]))
     return times[-1]
 
@@ -158,13 +166,16 @@ def main() -> None:
         ours, values = seconds(by_commla, job, layouts[0])
         times = []
         for name, solver in others.items():
+            if job.is_svd and name != "ScaLAPACK":
+                times.append(np.inf)
+                continue
             runs = [seconds(solver, job, layout) for layout in layouts]
             if abs(runs[0][1] - values).max() > tolerance(float, job.n) * abs(values).max():
                 raise ArithmeticError(f"{name} and commla differ about {job.title}")
             times.append(min(time for time, _ in runs))
         speed = f"{min(times) / ours:.2f}×" if times else ""
         times += [scipy_seconds(job, layouts[0])] if args.scipy else []
-        cells = (f"{time:.2f}" for time in (ours, *times))
+        cells = (f"{time:.2f}" if time < np.inf else "" for time in (ours, *times))
         lines.append([f"{job.title}, n = {job.n}", *cells, speed, f"{job.floor}×"])
     if WORLD.rank == 0:
         names = ["commla", *others, *["SciPy"] * args.scipy]

@@ -1,9 +1,11 @@
 """The first stage: Q^H A Q is a band matrix, where Q is one block reflector for each panel."""
 
+from functools import partial
+
 from commla.algorithms.adjoint import share_adjoint
 from commla.algorithms.tsqr import panel_reflector
 from commla.algorithms.update import LowerUpdate, product_pieces
-from commla.backend import Array
+from commla.backend import Array, Backend
 from commla.backend.copy import span
 from commla.layout.axis import Axis, cut_up
 from commla.layout.grid import Grid
@@ -117,9 +119,9 @@ def apply_reflectors(A: MatrixView, b: int, width: int, Z: MatrixView) -> None:
         Y, rows, count = panel.local, z[n - panel.shape[0] :], panel.shape[1]
         G, X = A.panel(count, count), Z.panel(count, z.shape[1])
         yield from product_pieces(backend, Y.T, Y, G, 1, 0, True)
-        G[backend.xp.arange(count), backend.xp.arange(count)] *= 0.5
+        yield partial(_halve_diagonal, backend, G)
         yield from product_pieces(backend, Y.T, rows, X, 1, 0, True)
-        backend.solve_triangular(G, X, lower=False)
+        yield partial(backend.solve_triangular, G, X, lower=False)
         yield from product_pieces(backend, Y, X, rows)
 
     takers, panels = tuple(Z.layout.ranks[0].tolist()), cut_up(0, n - b, width)[::-1]
@@ -128,3 +130,8 @@ def apply_reflectors(A: MatrixView, b: int, width: int, Z: MatrixView) -> None:
         for k in tracked(panels[1:], "eigh: from the band", A.context.rank):
             Y = look_ahead(panel(k), reflect(Y), backend)
         perform(reflect(Y))
+
+
+def _halve_diagonal(backend: Backend, square: Array) -> None:
+    places = backend.xp.arange(len(square))
+    square[places, places] *= 0.5

@@ -76,7 +76,7 @@ def apply_sweeps(groups: list[Sweeps], Z: MatrixView) -> None:
         for step, top in enumerate(range(0, len(z), b)):
             rows, these = z[top : top + height], slice(step * count, (step + 1) * count)
             # Z -= V T V^H Z
-            backend.gemm(V[: len(rows), these].T, rows, W, 1, 0, True)
+            yield partial(backend.gemm, V[: len(rows), these].T, rows, W, 1, 0, True)
             yield partial(backend.gemm, VT[: len(rows), these], W, rows, -1, 1)
 
     with pipeline(Z.context):
