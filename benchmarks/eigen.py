@@ -1,4 +1,4 @@
-"""Time first calls of `eigh` and `svd` beside ScaLAPACK's and ELPA's solvers, and print a Markdown table.
+"""Time first calls of `eigh` and `svd` beside ScaLAPACK and ELPA, and print a Markdown table.
 
 Run it under mpiexec, or under `benchmarks/cluster/run`. ELPA is left out if it isn't installed.
 """

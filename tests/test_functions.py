@@ -39,9 +39,13 @@ def test_expm(kind, size, dtype):
         (np.zeros((3, 3)), np.eye(3)),
         (np.array([[1, 1e8], [0, -1]]), [[np.e, 1e8 * np.sinh(1)], [0, 1 / np.e]]),
         (np.array([[0, 9.0], [-9, 0]]), [[np.cos(9), np.sin(9)], [-np.sin(9), np.cos(9)]]),
-        (np.diag([-1e200, 0]), np.diag([0.0, 1])),
+        (np.diag([-1e200, 1]), np.diag([0, np.e])),
+        (
+            np.array([[1, 1e40], [1e-40, -1]]),
+            scipy.linalg.expm([[1, 1], [1, -1]]) * [[1, 1e40], [1e-40, 1]],
+        ),
     ],
-    ids=["empty", "zero", "far from normal", "a rotation", "stiff"],
+    ids=["empty", "zero", "far from normal", "a rotation", "stiff", "badly scaled"],
 )
 def test_expm_in_closed_form(a, expected):
     assert_close(commla.expm(spread(a)), expected)
@@ -56,10 +60,16 @@ def test_det(dtype):
 
 @pytest.mark.parametrize(
     ("diagonal", "expected"),
-    [([], 1), ([2, 0, 3], 0), ([1e200, -1e200, 1e-200, 1e-200], -1), ([1e200, -1e200], -np.inf)],
+    [
+        ([], 1),
+        ([2, 0, 3], 0),
+        ([1e200, -1e200, 1e-200, 1e-200], -1),
+        ([1e200, -1e200], -np.inf),
+        ([1e200j, 1e200], complex(0, np.inf)),
+    ],
 )
 def test_det_at_the_ends_of_the_range(diagonal, expected):
-    assert commla.det(spread(np.diag(np.array(diagonal, float)))) == pytest.approx(expected)
+    assert commla.det(spread(np.diag(np.array(diagonal) * 1.0))) == pytest.approx(expected)
 
 
 @pytest.mark.parametrize("function", [commla.expm, commla.det])

@@ -283,3 +283,20 @@ def test_ranks_with_cgroups_of_their_own_are_each_held_to_theirs(monkeypatch):
     assert commla.zeros((5000, 5000)).local.nbytes < 150 * MB
     with raises_everywhere(MemoryError, "room for 150 MB"):
         commla.zeros((8000, 5000))
+
+
+@pytest.mark.ranks(2)
+def test_a_triangle_in_blocks_of_one_keeps_its_runs_within_the_limit():
+    A = commla.zeros((2048, 2048), layout=commla.block_cyclic((2048, 2048), 1, (2, 1)))
+    with commla.options(memory_limit=MB):
+        _, peak = measure(lambda: commla.mirror(A, lower=True))
+    assert peak <= MB
+
+
+@pytest.mark.ranks(2)
+def test_a_triangle_that_stays_is_converted_within_the_limit():
+    layout = commla.block_cyclic((2048, 2048), 512, (1, 2))
+    A, b = commla.eye(2048, dtype="f", layout=layout), commla.random((2048, 1))
+    with commla.options(memory_limit=MB):
+        _, peak = measure(lambda: commla.solve_triangular(A, b, check_finite=False, out=b))
+    assert peak <= MB

@@ -76,6 +76,11 @@ HARD = {
     "clusters": lambda: with_spectrum((45, 39), np.repeat([1, 1e-7, 0], 13)),
     "kahan": lambda: 0.8 ** np.arange(60)[:, None] * (np.eye(60) - 0.6 * np.tri(60, k=-1).T),
     "single": lambda: with_spectrum((40, 40), np.logspace(0, -9, 40), np.float32),
+    # Nearly dependent leading columns, on which a polar iteration by unpivoted QR is unstable:
+    "kernel": lambda: np.exp(-((np.subtract.outer(*[np.arange(120)] * 2) / 10) ** 2)),
+    "vandermonde": lambda: np.vander(np.linspace(0, 1, 90), increasing=True),
+    "hilbert": lambda: scipy.linalg.hilbert(70)[:, :60],
+    "triangle": lambda: np.triu(dense((120, 120), complex)),
     "ones": lambda: np.ones((30, 30)),
     "zero": lambda: np.zeros((20, 15)),
     "identity": lambda: np.eye(30),

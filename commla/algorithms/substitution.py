@@ -55,8 +55,7 @@ def _sweep(
                 backend.gemm(T21, X1, Y2, -1, 1, conj)
                 return
             for rows, cols in strips(T21, width * width):
-                cast = T21[rows, cols].astype(y.dtype)
-                backend.gemm(cast, X1[cols], Y2[rows], -1, 1, conj)
+                backend.gemm(T21[rows, cols].astype(y.dtype), X1[cols], Y2[rows], -1, 1, conj)
 
     for number, (p, q, down, across) in enumerate(blocks, 1):
         if p == i:
@@ -68,6 +67,7 @@ def _sweep(
                 backend.copy(y[down], x1)
                 T11 = t[down, across].astype(y.dtype, copy=False)
                 backend.solve_triangular(T11, x1, lower=lower, unit=unit, conj=conj)
+                del T11  # which may be a copy
             column.broadcast_now(x1, p)
         if p != i:
             continue

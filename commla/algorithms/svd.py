@@ -25,6 +25,8 @@ from commla.transfer.moves import Move, fetch, transfer
 from commla.transfer.view import MatrixView
 from commla.tuning.eigen import SVDPlan, plan_svd
 
+MAX_SKEW = 200  # roundings for each √n; a stable iteration leaves a few in all
+
 Factors = tuple[MatrixView, NDArray[Any], MatrixView]
 
 
@@ -59,7 +61,7 @@ def singular_values(A: MatrixView, overwrite: bool) -> NDArray[Any]:
     if plan.is_on_one_rank:
         return _on_one_rank(R, has_vectors=False)[1]
     _require_finite(R)
-    with A.context.workspace.reserve(plan.workspace_bytes // 2):
+    with A.context.workspace.reserve(plan.workspace_bytes):
         doubled = new_matrix(R, (2 * n, 2 * n))
         finish(transfer(Move(R, doubled[n:, :n])))
         values, _ = eigenpairs(doubled, lambda _: slice(n, None), has_vectors=False)
@@ -81,20 +83,29 @@ def _require_finite(R: MatrixView) -> None:
 def _triangle_svd(R: MatrixView, plan: SVDPlan) -> Factors:
     if plan.is_on_one_rank:
         return _on_one_rank(R, has_vectors=True)
-    _require_finite(R)
     with R.context.workspace.reserve(plan.workspace_bytes):
-        unit = normalize(R)
-        W = unitary_factor(R) if frobenius_norm(R) else R
-        # The eigenvalues rise, so those of -H put the largest singular value first.
-        H = matmul(W.H, R, new_matrix(R, R.shape), -0.5)
-        finish(transfer(Move(H.H.copy(), H, beta=1)))
-        values, Z = eigenpairs(H, lambda _: slice(None), has_vectors=True)
-        assert Z is not None
-        finish(transfer(Move(Z, H)))
-        del Z
-        s, U, V = np.maximum(-values, 0), matmul(W, H, R if W is not R else None), H
-        if not s[-1] > np.finfo(s.dtype).eps ** 0.5 * s[0]:  # W may fall short of unitary there
-            U = qr(U, U.shape[1], overwrite=True)[0] or U
+        return _by_polar_factors(R)
+
+
+def _by_polar_factors(R: MatrixView) -> Factors:
+    _require_finite(R)
+    unit, size, epsilon = normalize(R), frobenius_norm(R), float(np.finfo(R.dtype).eps)
+    W = unitary_factor(R) if size else R
+    # The eigenvalues rise, so those of -H put the largest singular value first.
+    H = matmul(W.H, R, new_matrix(R, R.shape), -1)
+    skew = H.copy()
+    finish(transfer(Move(H.H, skew, -0.5, 0.5)))
+    if frobenius_norm(skew) > MAX_SKEW * R.shape[0] ** 0.5 * epsilon * size:
+        raise np.linalg.LinAlgError("SVD did not converge: the polar factor is not Hermitian")
+    finish(transfer(Move(skew, H, -1, 1)))
+    del skew
+    values, Z = eigenpairs(H, lambda _: slice(None), has_vectors=True)
+    assert Z is not None
+    finish(transfer(Move(Z, H)))
+    del Z
+    s, U, V = np.maximum(-values, 0), matmul(W, H, R if size else None), H
+    if not s[-1] > epsilon**0.5 * s[0]:  # W may fall short of unitary there
+        U = qr(U, U.shape[1], overwrite=True)[0] or U
     with np.errstate(over="ignore"):
         return U, s * unit, V
 

@@ -15,7 +15,7 @@ from commla.algorithms.eigen.solver import (
     from_standard_form,
     to_standard_form,
 )
-from commla.algorithms.planning import allocating, require_room
+from commla.algorithms.planning import allocating
 from commla.checks import Call
 from commla.layout.constructors import default_layout
 from commla.matrix import DistMatrix
@@ -100,14 +100,13 @@ def eigh(
         A, *metric = given if lower else [M.H for M in given]
         if metric:
             dtype = np.result_type(A.dtype, metric[0].dtype)
-            copy_bytes = sum(int(held_entries(M.layout, M.context.size).max()) for M in given)
-            require_room(call.context, copy_bytes := copy_bytes * dtype.itemsize)
+            entries = sum(int(held_entries(M.layout, M.context.size).max()) for M in given)
             copies = [M.new(dtype=dtype, row_major=M.row_major) for M in (A, *metric)]
             call.works_in_steps(*copies)
     if not metric:
         values, Z = eigenpairs(A, select, not eigvals_only)
         return values if Z is None else (values, DistMatrix(_delivered(Z, given[0])))
-    with A.context.workspace.reserve(copy_bytes):
+    with A.context.workspace.reserve(entries * dtype.itemsize):
         eigen_plan(copies[0], not eigvals_only)  # to be refused before the work
         finish(transfer(*map(Move, (A, *metric), copies)))
         C, L = copies

@@ -4,10 +4,11 @@ import math
 
 import numpy as np
 
+from commla.algorithms.pattern import find_pattern
 from commla.checks import Call
 from commla.linalg.factors import lu_factor
 from commla.linalg.norms import norm
-from commla.linalg.parts import add_to_diagonal
+from commla.linalg.parts import add_to_diagonal, fill_diagonal
 from commla.linalg.products import matmul, transform
 from commla.linalg.solves import lu_solve
 from commla.matrix import DistMatrix
@@ -15,6 +16,7 @@ from commla.runtime.profile import phase
 
 # For each degree, the size of a matrix up to which the approximant is exact to double precision.
 REACH = {7: 0.95, 13: 4.25}
+TRIANGULAR = "lower triangular", "upper triangular"
 
 
 @phase("expm")
@@ -42,31 +44,49 @@ def expm(A: DistMatrix) -> DistMatrix:
     [[1.0, 2.0], [0.0, 1.0]]
     """
     with Call("expm", A) as call:
-        call.finite(call.square("A", A))
+        if (M := call.matrix("A", A)).shape[0] != M.shape[1]:
+            raise np.linalg.LinAlgError(f"expected square matrix, but A has shape {M.shape}")
+        call.finite(M)
     if not A.size:
         return A.copy()
-    # The first halvings keep the sixth power from overflowing.
-    halvings = max(0, math.frexp(abs(A).max())[1] - np.finfo(A.dtype).maxexp // 16)
-    X = A * 2.0**-halvings
-    X2 = _product(X, X)
-    X4 = _product(X2, X2)
-    powers = [X2, X4, _product(X2, X4)]
-    # The norms of powers can be far below the powers of the norm, which would halve too often.
-    size = max(norm(powers[1], 1) ** (1 / 4), norm(powers[2], 1) ** (1 / 6))
+    halvings, X = 0, A.copy()
+    powers, size = _powers(X)
+    if not size < math.inf:  # below one, no entry can make them overflow
+        halvings = math.frexp(abs(A / 2).max())[1] + 1
+        X = A * 2.0 ** -(halvings // 2) * 2.0 ** -(halvings - halvings // 2)
+        del powers
+        powers, size = _powers(X)
     degree = 7 if size <= REACH[7] and not _rounding_halvings(X, 7) else 13
     more = math.ceil(math.log2(max(1, size / REACH[degree])))
     more = max(more, _rounding_halvings(X, degree))
     for exponent, power in zip((1, 2, 4, 6), (X, *powers), strict=True):
-        power *= 2.0 ** (-more * exponent)
+        for _ in range(exponent if more else 0):  # at once, the factor might underflow
+            power *= 2.0**-more
     # exp(X) = (even - odd)^-1 (even + odd), where those are the two halves of one polynomial
     weights = [math.comb(degree, k) / math.perm(2 * degree, k) for k in range(degree + 1)]
     odd, even = _product(X, _polynomial(weights[1::2], powers)), _polynomial(weights[::2], powers)
-    del X, X2, X4, powers
+    del X, powers
     factor = lu_factor(even - odd, overwrite_a=True, check_finite=False)
     result = lu_solve(factor, transform(odd, even, beta=1), overwrite_b=True, check_finite=False)
-    for _ in range(halvings + more):
-        result, odd = matmul(result, result, out=odd), result
+    # Squaring would multiply the errors of a triangle's diagonal, which is known exactly.
+    exponents = A.diagonal() if halvings + more and find_pattern(M) in TRIANGULAR else None
+    for left in reversed(range(halvings + more + 1)):
+        if exponents is not None:
+            with np.errstate(all="ignore"):
+                values = np.exp(exponents * np.float64(2.0**-left)).astype(A.dtype)
+            fill_diagonal(result, values)
+        if left:
+            result, odd = matmul(result, result, out=odd), result
     return result
+
+
+def _powers(X: DistMatrix) -> tuple[list[DistMatrix], float]:
+    """X^2, X^4 and X^6, and the size that they show, which can be far below X's norm."""
+    X2 = _product(X, X)
+    X4 = _product(X2, X2)
+    X6 = _product(X2, X4)
+    sizes = [norm(power, 1, check_finite=False) ** (1 / k) for power, k in ((X4, 4), (X6, 6))]
+    return [X2, X4, X6], float(np.max(sizes))
 
 
 def _product(A: DistMatrix, B: DistMatrix) -> DistMatrix:

@@ -251,7 +251,8 @@ def det(a: DistMatrix, overwrite_a: bool = False, check_finite: bool = True) -> 
         if np.isfinite(partial).all() and (abs(partial) >= np.finfo(np.float64).tiny).all():
             return pivots.prod()
         sign, logarithm = _slogdet(pivots)  # as the product may have left the range only on its way
-        return sign * np.exp(logarithm)
+        parts = np.array([sign]).view(np.float64)  # an infinite size must not make a zero part NaN
+        return np.where(parts, parts * np.exp(logarithm), 0).view(pivots.dtype)[0]
 
 
 def _signed_pivots(LU: MatrixView, swaps: NDArray[Any]) -> NDArray[Any]:

@@ -131,7 +131,8 @@ def options(**changes: Any) -> Iterator[Options]:
         Workspace on each rank, in bytes or as a size like "2GB". By default, half of the rank's
         share of its node's memory.
     block_size
-        The columns in one update of a factorization or a solve, to overrule the planner.
+        The columns in one update of a factorization or a solve, or the band of `eigh`, to
+        overrule the planner.
     ranks_per_node
         Treat each run of this many ranks as a node, in place of the real nodes.
     tiers

@@ -12,6 +12,7 @@ import numpy as np
 from cython import bint, cfunc
 
 from commla.backend import HOST
+from commla.layout.axis import cut_up
 from commla.layout.layout import Layout
 from commla.runtime.context import Context, ResolvedOptions
 from commla.runtime.profile import transferring
@@ -22,6 +23,8 @@ from commla.transfer.schedule import Move, Schedule
 from commla.transfer.view import MatrixView
 
 __all__ = ["Move", "fetch", "pipeline", "transfer"]
+
+RUN_BYTES, RUNS_SHARE = 24, 16  # of the memory limit, that the runs of a round may take
 
 
 def transfer(*moves: Move, background: bint = False) -> Task[None]:
@@ -47,13 +50,27 @@ async def _transfer(moves: Sequence[Move], background: bint) -> None:
     if moves:
         context = moves[0].source.context
         resolved = context.resolved
-        schedule, panels = _schedule(context, resolved), []
-        for move in moves:
-            panels += move.panels()
-        for move in panels:
-            schedule.add(move)
-        if panels and (task := _carrying(context, resolved, schedule, panels, background)):
-            await task
+        for panels in _rounds(moves, resolved.memory_limit):
+            schedule = _schedule(context, resolved)
+            for move in panels:
+                schedule.add(move)
+            if task := _carrying(context, resolved, schedule, panels, background):
+                await task
+
+
+@cfunc
+def _rounds(moves: Sequence[Move], memory_limit: int) -> list:
+    """A trapezoid's panels each keep the runs of their rows, so only so many travel together."""
+    rounds = [[move for move in moves if move.diagonal is None]]
+    for move in moves:
+        if move.diagonal is not None:
+            rows = move.source.layout.rows.longest + move.target.layout.rows.longest
+            panels, count = (
+                move.panels(),
+                max(1, memory_limit // RUNS_SHARE // (RUN_BYTES * rows + 1)),
+            )
+            rounds += [panels[these] for these in cut_up(0, len(panels), count)]
+    return rounds if rounds[0] else rounds[1:]
 
 
 async def _fetch(

@@ -79,8 +79,7 @@ class Move:
     def panels(self) -> list[Move]:
         """A trapezoid as block columns, which travel whole and take along little above it."""
         (m, n), source, target = self.source.shape, self.source, self.target
-        if self.diagonal is None:
-            return [self]
+        assert self.diagonal is not None
         full, end = max(0, min(n, self.diagonal)), min(n, m + self.diagonal)
         moves = [Move(source[:, :full], target[:, :full], self.alpha, self.beta)] if full else []
         for cols in cut_up(full, end, max(MIN_PANEL, min(MAX_PANEL, (end - full) // PANELS))):

@@ -14,7 +14,7 @@ SMALL_ORDER = 384  # up to which LAPACK on one rank is done before the others co
 LAPACK_SQUARES = 4  # the matrix, the vectors and the workspace of syevd
 BACK_WIDTH = 256  # of the first stage's reflectors, which are applied to the vectors together
 SLAB_ENTRIES = 1 << 18  # of a merge's eigenvectors, which are made and used up at once
-POLAR_SQUARES = 10  # R and X, and the stacked matrix with its copy, its Q and its R
+POLAR_SQUARES = 4  # R, and the iterate with its copy and its Cholesky factor
 ROW_BLOCK = 16  # in which the tridiagonal matrix's eigenvectors are dealt out
 
 
