@@ -22,8 +22,9 @@ from commla.runtime.tasks import finish
 from commla.transfer.moves import Move, transfer
 from commla.transfer.view import MatrixView
 
-# The weights for this singular value keep c below 100, and multiply any smaller one by about 18.
-LEAST_AIM = 0.05
+# The weights for this singular value multiply any smaller one by 12. Rounding errors grow with c,
+# which they keep near 40.
+LEAST_AIM = 0.1
 
 
 @phase("polar")
