@@ -81,7 +81,7 @@ HARD = {
     "vandermonde": lambda: np.vander(np.linspace(0, 1, 90), increasing=True),
     "hilbert": lambda: scipy.linalg.hilbert(70)[:, :60],
     "triangle": lambda: np.triu(dense((120, 120), complex)),
-    "ones": lambda: np.ones((90, 90)),
+    "ones": lambda: np.ones((200, 200)),  # its residual is about 100 ε at any order
     "zero": lambda: np.zeros((20, 15)),
     "identity": lambda: np.eye(30),
     "huge": lambda: 1e200 * dense((30, 30)),

@@ -318,10 +318,8 @@ def _eight_lines(
             for k in range(count):
                 _move(given + reads[k], wanted + writes[k], size)
     for k in range(0 if is_direct else count):
-        wanted, written = (
-            y + lines.target[j + k] * slow.target,
-            _written(stairs, lines.target[j + k]),
-        )
+        wanted = y + lines.target[j + k] * slow.target
+        written = _written(stairs, lines.target[j + k])
         if has_runs:
             _store_runs(staged + k * lead, wanted, along, written, f)
         else:

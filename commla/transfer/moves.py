@@ -28,7 +28,7 @@ RUN_BYTES, RUNS_SHARE = 24, 16  # of the memory limit, that the runs of a round 
 
 
 def transfer(*moves: Move, background: bint = False) -> Task[None]:
-    """Carry out moves in one round. A `background` one, seldom polled, keeps more under way."""
+    """Carry out moves together. A `background` transfer, seldom polled, keeps more under way."""
     return transferring(_transfer(moves, background))
 
 
@@ -65,10 +65,8 @@ def _rounds(moves: Sequence[Move], memory_limit: int) -> list:
     for move in moves:
         if move.diagonal is not None:
             rows = move.source.layout.rows.longest + move.target.layout.rows.longest
-            panels, count = (
-                move.panels(),
-                max(1, memory_limit // RUNS_SHARE // (RUN_BYTES * rows + 1)),
-            )
+            panels = move.panels()
+            count = max(1, memory_limit // RUNS_SHARE // (RUN_BYTES * rows + 1))
             rounds += [panels[these] for these in cut_up(0, len(panels), count)]
     return rounds if rounds[0] else rounds[1:]
 
