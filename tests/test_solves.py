@@ -13,6 +13,7 @@ from .support import (
     NOT_FINITE,
     OPS,
     SIZE,
+    WORLD,
     assert_close,
     assert_equal,
     assert_same_everywhere,
@@ -22,6 +23,7 @@ from .support import (
     needs_pivoting,
     raises_everywhere,
     spread,
+    squarest,
     triangle,
     with_dtypes,
 )
@@ -245,3 +247,19 @@ def test_unknown_keyword_values():
         commla.solve_triangular(A, b, trans=3)
     with raises_everywhere(ValueError, "trans"):
         commla.lu_solve(commla.lu_factor(A), b, trans=3)
+
+
+@pytest.mark.ranks(2, 4, 6)
+@pytest.mark.parametrize(
+    ("lower", "order", "columns", "dtype"), with_dtypes([True, False], "CF", [1, 3])
+)
+def test_a_few_columns_travel_to_the_triangle(lower, order, columns, dtype):
+    a, b = definite(400, dtype), dense((400, columns), dtype)
+    A = spread(
+        triangle(a, lower, np.nan), commla.block_cyclic(a.shape, (48, 40), squarest()), order
+    )
+    B = spread(b, "irregular")
+    with commla.traffic() as sent:
+        X = commla.solve_triangular(A, B, lower=lower, check_finite=False)
+    assert_solves(triangle(a, lower), X, b)
+    assert WORLD.allreduce(sent.bytes) <= (2 + sum(squarest())) * b.nbytes

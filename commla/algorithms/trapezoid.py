@@ -24,11 +24,8 @@ def lower_patches(
     array, stairs = A.cells[cell], Staircase(A.layout, cell, offset, side)
     patches, tops = stairs.patches(slice(None), slice(None))
     for top, bottom, left, right, crossed in patches.tolist():
-        upper, rest, cols = (
-            slice(top, top + crossed),
-            slice(top + crossed, bottom),
-            slice(left, right),
-        )
+        upper, rest = slice(top, top + crossed), slice(top + crossed, bottom)
+        cols = slice(left, right)
         if crossed:
             shape = crossed, right - left
             kept = A.backend.allocate(shape, A.dtype, row_major=A.row_major, zeroed=True)

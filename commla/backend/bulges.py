@@ -21,14 +21,8 @@ cnp.import_array()
 
 REAL_ROUTINES = "larfg", "gemv", "ger", "symv", "syr2", "axpy"
 COMPLEX_ROUTINES = "larfg", "gemv", "gerc", "hemv", "her2", "axpy"
-LARFG, GEMV, GER, HEMV, HER2, AXPY = (
-    declare(Index, 0),
-    declare(Index, 1),
-    declare(Index, 2),
-    declare(Index, 3),
-    declare(Index, 4),
-    declare(Index, 5),
-)
+LARFG, GEMV, GER = declare(Index, 0), declare(Index, 1), declare(Index, 2)
+HEMV, HER2, AXPY = declare(Index, 3), declare(Index, 4), declare(Index, 5)
 
 
 @cython.final

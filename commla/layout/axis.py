@@ -472,10 +472,8 @@ class Axis:
         r, s, blocks = self.first_run(), other.first_run(), []
         index, here, there = declare(Index, 0), declare(Index, 0), declare(Index, 0)
         while index < self.extent:
-            end, other_end = (
-                self.table.edges[r + 1] - self.start,
-                other.table.edges[s + 1] - other.start,
-            )
+            end = self.table.edges[r + 1] - self.start
+            other_end = other.table.edges[s + 1] - other.start
             length = min(end, other_end, self.extent, index + width) - index
             p, q = self.table.parts[r], other.table.parts[s]
             height, breadth = length * (p == part), length * (q == other_part)

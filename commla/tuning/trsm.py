@@ -20,6 +20,7 @@ from commla.tuning.matmul_cost import gemm_slowdown
 
 WIDTHS = 64, 128, 256, 512
 BLOCK = 128  # of a triangle that is dealt out anew
+DIAGONAL_BLOCK = 256  # of one that stays, at the most: the other ranks wait while it is solved
 BLOCK_MESSAGES, FETCH_MESSAGES = 3, 12  # Python's time for a block row, and to fetch a panel
 SOLVE_SLOWDOWN = 1.4  # of a diagonal block's flops, against GEMM's
 
@@ -126,14 +127,11 @@ def _runs(rows: Axis, inner: Axis) -> int:
 
 def _substitution(job: Solve, machine: Machine) -> SubstitutionPlan:
     (n, columns), (pr, pc), size = job.b.shape, job.t.grid, job.dtype.itemsize
-    tall, deep, rate = (
-        job.t.rows.longest,
-        job.t.cols.longest,
-        machine.products_per_second(job.dtype),
-    )
+    tall, deep = job.t.rows.longest, job.t.cols.longest
+    rate = machine.products_per_second(job.dtype)
     # The sums and the solution; BLAS may need a conjugated piece of four times the sums.
     vectors = size * columns * ((1 + 4 * job.is_conjugated) * tall + deep)
-    width = min(n, job.width or machine.grain * WIDTHS[-2])
+    width = min(n, job.width or machine.grain * DIAGONAL_BLOCK)
     square = size * (job.is_converted + job.is_conjugated)  # for each entry of a diagonal block
     while square and width > 1 and vectors + square * width * width > machine.memory_limit:
         width //= 2

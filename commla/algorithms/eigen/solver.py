@@ -57,12 +57,10 @@ def eigenpairs(A: MatrixView, select: Selection, has_vectors: bool) -> Eigenpair
         return scaled(values), Z
     d, e, sweeps = chase_bulges(reduce_to_band(work, plan.bandwidth), plan.sweeps, has_vectors)
     if not has_vectors:
+        values = np.empty_like(d)
         with Agreement(context, "eigh"):
-            values = (
-                scipy.linalg.eigvalsh_tridiagonal(d, e, lapack_driver="sterf")
-                if context.rank == 0
-                else d
-            )
+            if context.rank == 0:
+                values = scipy.linalg.eigvalsh_tridiagonal(d, e, lapack_driver="sterf")
         finish(context.broadcast(values, 0))
         return scaled(values[chosen(values)]), None
     values, U = tridiagonal_eigenpairs(context.host, d, e, real, chosen, plan.slab_entries)

@@ -50,8 +50,7 @@ def chase_bulges(
             (V,) = finish(fetch((V, whole(shape, keeper))))
             cells = {cell: _with_factors(reflectors, count) for cell, reflectors in V.cells.items()}
             kept.append(Sweeps(columns, V.holding(whole((b + count, shape[1]), keeper), cells)))
-    diagonals = np.array(array[:2].real, np.float64) if array.size else np.empty((2, n))
-    diagonals = np.ascontiguousarray(diagonals)
+    diagonals = np.array(array[:2].real, np.float64, order="C") if array.size else np.empty((2, n))
     finish(context.broadcast(diagonals, 0))
     return diagonals[0], diagonals[1, :-1], kept
 
