@@ -255,10 +255,8 @@ def test_unknown_keyword_values():
 )
 def test_a_few_columns_travel_to_the_triangle(lower, order, columns, dtype):
     a, b = definite(400, dtype), dense((400, columns), dtype)
-    A = spread(
-        triangle(a, lower, np.nan), commla.block_cyclic(a.shape, (48, 40), squarest()), order
-    )
-    B = spread(b, "irregular")
+    layout = commla.block_cyclic(a.shape, (96, 80), squarest())
+    A, B = spread(triangle(a, lower, np.nan), layout, order), spread(b, "irregular")
     with commla.traffic() as sent:
         X = commla.solve_triangular(A, B, lower=lower, check_finite=False)
     assert_solves(triangle(a, lower), X, b)
