@@ -26,11 +26,13 @@ SEARCH_RANKS = 1 << 14  # candidates times ranks: costing one takes time in prop
 def plan_matmul(job: Product, machine: Machine, shape: GridShape | None) -> MatmulPlan:
     """The best plan within the memory limit, on a grid of `shape` if one is given."""
     plans: list[MatmulPlan] = []
-    costing = STAYING_SECONDS + RANK_SECONDS * machine.ranks
 
     def could_gain(floor: float, enough: float = SEARCH_SECONDS) -> bool:
         if not plans or (best := best_plan(plans, machine)).workspace_bytes > machine.memory_limit:
             return True
+        # Where moving data takes most of the time, the search goes on as long as it can afford.
+        is_link_bound = best.seconds > 2 * least
+        costing = STAYING_SECONDS + RANK_SECONDS * machine.ranks if is_link_bound else enough
         is_repaid = len(plans) * costing <= SEARCH_SHARE * best.seconds
         return best.seconds > max(1.02 * floor, floor + enough) and (
             is_repaid or best.seconds > 1.5 * floor
